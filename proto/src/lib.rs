@@ -1,0 +1,32 @@
+//! Bindings for Apache Beam's portability APIs, and the URNs that name things in them.
+
+pub mod urns;
+
+#[allow(missing_docs, clippy::all, clippy::unwrap_used)]
+mod model {
+    pub mod pipeline {
+        pub mod v1 {
+            tonic::include_proto!("org.apache.beam.model.pipeline.v1");
+        }
+    }
+    pub mod fn_execution {
+        pub mod v1 {
+            tonic::include_proto!("org.apache.beam.model.fn_execution.v1");
+        }
+    }
+    pub mod interactive {
+        pub mod v1 {
+            tonic::include_proto!("org.apache.beam.model.interactive.v1");
+        }
+    }
+    pub mod job_management {
+        pub mod v1 {
+            tonic::include_proto!("org.apache.beam.model.job_management.v1");
+        }
+    }
+}
+
+pub use model::fn_execution::v1 as fn_api;
+pub use model::interactive::v1 as interactive_api;
+pub use model::job_management::v1 as job_api;
+pub use model::pipeline::v1 as pipeline;
