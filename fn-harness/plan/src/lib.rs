@@ -1,0 +1,74 @@
+//! The executable form of a pipeline: [`Task`]s that exchange batches over [`Channel`]s.
+//!
+//! The planner writes a [`Plan`] and a worker runs it. Beam's protos appear only as what an SDK is sent.
+
+mod environment;
+mod operator;
+
+use std::sync::Arc;
+
+use sponge_coders::ElementCodec;
+use sponge_proto::fn_api::ProcessBundleDescriptor;
+
+pub use environment::{Environment, Sdk};
+pub use operator::{
+    Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
+    TestEvent, TimerDomain, View,
+};
+
+/// An index into [`Plan::channels`].
+pub type ChannelId = usize;
+/// An index into [`Plan::tasks`].
+pub type TaskId = usize;
+/// An index into [`Plan::environments`].
+pub type EnvironmentId = usize;
+
+/// A pipeline, ready to run.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Where SDK code runs.
+    pub environments: Vec<Environment>,
+    /// Everything that an SDK may be asked to run.
+    pub functions: Vec<Arc<Function>>,
+    /// The collections that pass through the runner.
+    pub channels: Vec<Channel>,
+    /// Every task comes after those whose output it reads.
+    pub tasks: Vec<Task>,
+}
+
+/// A collection that passes through the runner. Any number of tasks write it, and any number read it.
+#[derive(Debug, Clone)]
+pub struct Channel {
+    /// How its elements are encoded.
+    pub codec: ElementCodec,
+}
+
+/// A step of the plan. It runs in several lanes.
+#[derive(Debug)]
+pub struct Task {
+    /// What users call it.
+    pub name: String,
+    /// What it reads.
+    pub input: Option<ChannelId>,
+    /// What it writes.
+    pub outputs: Vec<ChannelId>,
+    /// Whether both its input and its output are known to end.
+    pub bounded: bool,
+    /// What it does.
+    pub operator: Operator,
+}
+
+/// Fused transforms that an SDK runs a bundle at a time.
+#[derive(Debug)]
+pub struct Function {
+    /// Where it runs.
+    pub environment: EnvironmentId,
+    /// What the SDK is sent, once its host has filled in the endpoints.
+    pub descriptor: ProcessBundleDescriptor,
+    /// The id of the transform that receives the input.
+    pub source: String,
+    /// The ids of the transforms that send output.
+    pub sinks: Vec<String>,
+    /// The transform and the id of each timer family.
+    pub timer_families: Vec<(String, String)>,
+}

@@ -1,0 +1,165 @@
+//! What a task can do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sponge_coders::time::Millis;
+use sponge_coders::{Batch, Header, Shape};
+use sponge_windows::{Strategy, WindowFn};
+
+use crate::{Function, TaskId};
+
+/// The work of a task.
+#[derive(Debug)]
+pub enum Operator {
+    /// Emits one empty element.
+    Impulse,
+    /// Plays events, each once the job has finished with the one before.
+    TestStream(Vec<TestEvent>),
+    /// Passes its input on, in the lane that it came from.
+    Forward,
+    /// Passes its input on, spread over the lanes: by key, or else evenly.
+    #[allow(missing_docs)]
+    Shuffle { by_key: bool },
+    /// Groups values by key and window.
+    Group(Arc<Group>),
+    /// Keeps a collection for use as a side input.
+    View(View),
+    /// Holds elements back until their side inputs are ready.
+    Gate(Arc<Gate>),
+    /// Runs SDK code.
+    Stage(Arc<Stage>),
+}
+
+/// A step of a `TestStream`. An `output` is an index into the task's outputs.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub enum TestEvent {
+    Elements { output: usize, batches: Vec<Batch> },
+    Watermark { output: usize, to: Millis },
+    ProcessingTime { by: Millis },
+}
+
+/// A `GroupByKey`, which is also the merge of a combiner's partial results.
+#[derive(Debug)]
+pub struct Group {
+    /// When and how groups are emitted.
+    pub strategy: Strategy,
+    /// Whether the trigger is consulted after every element, not only after each step.
+    pub exact_trigger: bool,
+    /// Replaces the windows of the input.
+    pub assign: Option<WindowFn>,
+    /// Runs the SDK's `merge_windows`, for custom merging.
+    pub merge_windows: Option<Arc<Function>>,
+    /// Folds a group of accumulators into one.
+    pub compact: Option<Arc<Function>>,
+    /// Whether every consumer can fetch a large group page by page.
+    pub paged: bool,
+}
+
+/// A side input.
+#[derive(Debug)]
+pub struct View {
+    /// The windowing of its collection.
+    pub strategy: Strategy,
+}
+
+/// The side inputs that a stage waits for.
+#[derive(Debug)]
+pub struct Gate {
+    /// One for each read.
+    pub sides: Vec<GateSide>,
+}
+
+/// One side input that a stage waits for.
+#[derive(Debug)]
+pub struct GateSide {
+    /// The task that keeps it.
+    pub view: TaskId,
+    /// Runs the SDK's `map_windows`. `None` if the side input is in the global window.
+    pub map_windows: Option<Arc<Function>>,
+}
+
+/// Fused SDK transforms.
+#[derive(Debug)]
+pub struct Stage {
+    /// What the SDK runs.
+    pub function: Arc<Function>,
+    /// Where each sink of the function leads.
+    pub outputs: Vec<StageOutput>,
+    /// The side inputs that it reads.
+    pub sides: Vec<SideRead>,
+    /// What its first transform needs from the runner.
+    pub kind: StageKind,
+}
+
+/// Where a sink leads.
+#[derive(Debug, Clone, Copy)]
+pub struct StageOutput {
+    /// An index into the task's outputs.
+    pub output: usize,
+    /// What the SDK writes before each value.
+    pub header: Header,
+}
+
+/// How the SDK names a side input when it reads it.
+#[derive(Debug)]
+pub struct SideRead {
+    /// The id of the reading transform.
+    pub transform: String,
+    /// The side input's name in that transform.
+    pub tag: String,
+    /// The task that keeps it.
+    pub view: TaskId,
+}
+
+/// What the first transform of a stage needs from the runner.
+#[derive(Debug)]
+pub enum StageKind {
+    /// Nothing.
+    Stateless,
+    /// Its elements are restrictions, which split and resume.
+    Splittable(Splittable),
+    /// State and timers.
+    Stateful(Stateful),
+}
+
+/// A stage that begins with a splittable DoFn.
+#[derive(Debug)]
+pub struct Splittable {
+    /// The stage behind a truncation of its restrictions, for a job that drains.
+    pub draining: Arc<Function>,
+}
+
+/// A stage that begins with a stateful DoFn.
+#[derive(Debug)]
+pub struct Stateful {
+    /// The windowing of its input.
+    pub strategy: Strategy,
+    /// The domain of each timer family of the function.
+    pub timer_domains: Vec<TimerDomain>,
+    /// Whether elements must arrive in the order of their timestamps.
+    pub time_sorted: bool,
+    /// For each multimap, by its id, how to tell its values apart.
+    pub multimaps: BTreeMap<String, Delimiter>,
+}
+
+/// Finds where each of several encoded values ends.
+#[derive(Debug)]
+pub enum Delimiter {
+    /// The runner can.
+    Shape(Shape),
+    /// The SDK reads bare values, and writes each as an element behind its length.
+    Sdk(Arc<Function>),
+}
+
+/// What makes the timers of a family fire.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TimerDomain {
+    /// The watermark.
+    Event,
+    /// The clock.
+    Processing,
+    /// The runner sets one for each key and window, and the window's expiry fires it.
+    Expiry,
+}
