@@ -1,0 +1,66 @@
+//! Fetches a worker's artifacts.
+
+use std::io::Write;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use prost::Message;
+use sponge_proto::fn_api::ProvisionInfo;
+use sponge_proto::job_api::GetArtifactRequest;
+use sponge_proto::job_api::artifact_retrieval_service_client::ArtifactRetrievalServiceClient;
+use sponge_proto::pipeline::ArtifactStagingToRolePayload;
+use sponge_proto::urns::artifact;
+
+/// A fetched artifact.
+pub(super) struct Staged {
+    pub path: PathBuf,
+    pub role: String,
+}
+
+/// Fetches into `folder` whatever is not there yet.
+pub(super) async fn artifacts(info: &ProvisionInfo, folder: &Path) -> Result<Vec<Staged>> {
+    let mut client =
+        ArtifactRetrievalServiceClient::connect(format!("http://{}", super::url(&info.artifact_endpoint))).await?;
+    let mut staged = Vec::new();
+    for (index, dependency) in info.dependencies.iter().enumerate() {
+        let name = match dependency.role_urn.as_str() {
+            artifact::STAGING_TO => ArtifactStagingToRolePayload::decode(&*dependency.role_payload)?.staged_name,
+            _ => format!("artifact-{index}"),
+        };
+        let path = inside(folder, &name)?;
+        if !path.exists() {
+            let parent = path.parent().unwrap_or(folder);
+            std::fs::create_dir_all(parent)?;
+            let mut draft = tempfile::NamedTempFile::new_in(parent)?;
+            let request = GetArtifactRequest { artifact: Some(dependency.clone()) };
+            let mut chunks =
+                client.get_artifact(request).await.with_context(|| format!("cannot fetch {name:?}"))?.into_inner();
+            while let Some(chunk) = chunks.message().await? {
+                draft.write_all(&chunk.data).with_context(|| format!("cannot write {}", path.display()))?;
+            }
+            draft.persist(&path)?;
+        }
+        staged.push(Staged { path, role: dependency.role_urn.clone() });
+    }
+    Ok(staged)
+}
+
+/// The path of the file called `name`, which may not leave `folder`.
+pub(super) fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
+    let is_plain = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(is_plain && !name.is_empty(), "{name:?} is not a valid name for a staged file");
+    Ok(folder.join(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_in_their_folder() {
+        assert_eq!(inside(Path::new("staged"), "lib/a.jar").ok(), Some("staged/lib/a.jar".into()));
+        for name in ["", "../a", "lib/../../a", "/a", "."] {
+            assert!(inside(Path::new("staged"), name).is_err(), "{name}");
+        }
+    }
+}

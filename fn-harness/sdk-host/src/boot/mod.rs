@@ -1,0 +1,141 @@
+//! The boot program: it asks a job what a worker needs, fetches that, and becomes the SDK harness.
+
+mod fetch;
+mod python;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use prost_types::value::Kind;
+use serde_json::Value;
+use sponge_plan::Sdk;
+use sponge_proto::fn_api::provision_service_client::ProvisionServiceClient;
+use sponge_proto::fn_api::{GetProvisionInfoRequest, ProvisionInfo};
+use sponge_proto::pipeline::ApiServiceDescriptor;
+use sponge_proto::urns::artifact;
+
+use fetch::Staged;
+
+/// Names the SDK in the metadata of a `ProvisionInfo`.
+pub(crate) const SDK_KEY: &str = "sponge_sdk";
+/// The service names a folder here that it removes after the job.
+pub(crate) const DIRECTORY_VARIABLE: &str = "SPONGE_WORKER_DIR";
+
+/// The flags of Beam's container contract.
+#[derive(Debug, clap::Args)]
+#[command(rename_all = "snake_case")]
+pub struct BootArgs {
+    /// The id of the worker
+    #[arg(long)]
+    id: String,
+    /// Where the job serves the Fn API
+    #[arg(long, value_name = "HOST:PORT")]
+    provision_endpoint: String,
+    /// A folder for staged files and installed packages [default: one of the job's, else a new temporary one]
+    #[arg(long, value_name = "DIR")]
+    semi_persist_dir: Option<PathBuf>,
+}
+
+/// Replaces this process by an SDK harness. It returns only on failure.
+pub async fn boot(args: BootArgs) -> Result<()> {
+    let directory = args.semi_persist_dir.clone().or_else(|| std::env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from));
+    // In a container, nothing outlives the worker.
+    let directory = directory.map_or_else(|| Ok(tempfile::tempdir()?.keep()), std::path::absolute)?;
+    let info = provision(&args).await.with_context(|| format!("no job answers at {}", args.provision_endpoint))?;
+
+    // The first of the workers that share the folder fills it, while the others wait.
+    fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
+    let lock = File::create(directory.join("lock"))?;
+    lock.lock()?;
+    let staged = fetch::artifacts(&info, &directory.join("staged")).await?;
+    let options = directory.join("pipeline_options.json");
+    let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
+    serde_json::to_writer(
+        &mut draft,
+        &json(Some(Kind::StructValue(info.pipeline_options.clone().unwrap_or_default()))),
+    )?;
+    draft.persist(&options)?;
+
+    let mut harness = match info.metadata.get(SDK_KEY).and_then(|name| Sdk::mentioned_in(name)) {
+        Some(Sdk::Python) => python::harness(&directory, &staged)?,
+        Some(Sdk::Java) => java(&staged)?,
+        Some(Sdk::Go) => go(&args.id, &info, &directory, &staged)?,
+        None => bail!("the environment does not say whether its SDK is Python, Java or Go"),
+    };
+    drop(lock);
+    let descriptor = |endpoint| format!("url: {:?}", url(endpoint));
+    harness
+        .env("WORKER_ID", &args.id)
+        .env("HARNESS_ID", &args.id)
+        .env("CONTROL_API_SERVICE_DESCRIPTOR", descriptor(&info.control_endpoint))
+        .env("LOGGING_API_SERVICE_DESCRIPTOR", descriptor(&info.logging_endpoint))
+        .env("PIPELINE_OPTIONS_FILE", options)
+        .env("SEMI_PERSISTENT_DIRECTORY", &directory)
+        .env("RUNNER_CAPABILITIES", info.runner_capabilities.join(" "))
+        .env_remove("PIPELINE_OPTIONS")
+        .env_remove(DIRECTORY_VARIABLE);
+    become_process(&mut harness).with_context(|| format!("cannot run {:?}", harness.get_program()))
+}
+
+fn url(endpoint: &Option<ApiServiceDescriptor>) -> &str {
+    endpoint.as_ref().map_or("", |endpoint| &endpoint.url)
+}
+
+async fn provision(args: &BootArgs) -> Result<ProvisionInfo> {
+    let client = ProvisionServiceClient::connect(format!("http://{}", args.provision_endpoint)).await?;
+    let mut request = tonic::Request::new(GetProvisionInfoRequest {});
+    request.metadata_mut().insert("worker_id", args.id.parse()?);
+    let reply = client.max_decoding_message_size(usize::MAX).get_provision_info(request).await?;
+    reply.into_inner().info.context("the reply is empty")
+}
+
+fn json(value: Option<Kind>) -> Value {
+    match value {
+        None | Some(Kind::NullValue(_)) => Value::Null,
+        Some(Kind::BoolValue(flag)) => flag.into(),
+        Some(Kind::StringValue(text)) => text.into(),
+        Some(Kind::NumberValue(number)) if number as i64 as f64 == number => (number as i64).into(),
+        Some(Kind::NumberValue(number)) => number.into(),
+        Some(Kind::ListValue(list)) => list.values.into_iter().map(|item| json(item.kind)).collect(),
+        Some(Kind::StructValue(object)) => {
+            object.fields.into_iter().map(|(key, item)| (key, json(item.kind))).collect()
+        }
+    }
+}
+
+fn java(staged: &[Staged]) -> Result<Command> {
+    let from_home = || Some(Path::new(&std::env::var_os("JAVA_HOME")?).join("bin/java").into_os_string());
+    let mut java = Command::new(std::env::var_os("SPONGE_JAVA").or_else(from_home).unwrap_or("java".into()));
+    // The throughput collector suits a harness, and the state cache weighs objects by reflection.
+    java.args(["-XX:+UseParallelGC", "-XX:+ExitOnOutOfMemoryError"]);
+    java.args(["lang", "util", "nio"].map(|package| format!("--add-opens=java.base/java.{package}=ALL-UNNAMED")));
+    java.env("CLASSPATH", std::env::join_paths(staged.iter().map(|file| &file.path))?);
+    java.arg("org.apache.beam.fn.harness.FnHarness");
+    Ok(java)
+}
+
+fn go(id: &str, info: &ProvisionInfo, directory: &Path, staged: &[Staged]) -> Result<Command> {
+    let binary = staged.iter().find(|file| file.role == artifact::GO_BINARY).or(staged.first());
+    let binary = &binary.context("the Go pipeline has staged no worker binary")?.path;
+    #[cfg(unix)]
+    fs::set_permissions(binary, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let mut go = Command::new(binary);
+    go.arg("--worker=true")
+        .arg(format!("--id={id}"))
+        .arg(format!("--logging_endpoint={}", url(&info.logging_endpoint)))
+        .arg(format!("--control_endpoint={}", url(&info.control_endpoint)))
+        .arg(format!("--semi_persist_dir={}", directory.display()));
+    Ok(go)
+}
+
+#[cfg(unix)]
+fn become_process(command: &mut Command) -> std::io::Result<()> {
+    Err(std::os::unix::process::CommandExt::exec(command))
+}
+
+#[cfg(not(unix))]
+fn become_process(command: &mut Command) -> std::io::Result<()> {
+    std::process::exit(command.status()?.code().unwrap_or(1))
+}

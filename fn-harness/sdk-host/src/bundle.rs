@@ -1,0 +1,196 @@
+//! The Fn API conversation of one bundle.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sponge_plan::Function;
+use sponge_proto::fn_api::instruction_request::Request;
+use sponge_proto::fn_api::instruction_response::Response;
+use sponge_proto::fn_api::process_bundle_split_request::DesiredSplit;
+use sponge_proto::fn_api::{self as api, Elements, elements};
+use sponge_proto::urns::protocol;
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::host::Shared;
+use crate::worker::Worker;
+use crate::{Bundle, BundleError, Command, Event, Outcome, StateAccess};
+
+/// Input up to this size travels inside the request, if the SDK allows that.
+const EMBED_BYTES: usize = 256 << 10;
+
+/// Where the server sends what belongs to a bundle.
+pub(crate) struct Route {
+    function: Arc<Function>,
+    events: mpsc::UnboundedSender<Event>,
+    pub state: Option<Arc<dyn StateAccess>>,
+    /// Gains a permit for each output stream that ends.
+    ended: Semaphore,
+}
+
+impl Route {
+    fn report(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    fn output(&self, stream: Option<usize>, bytes: Bytes, is_last: bool, event: fn(usize, Bytes) -> Event) {
+        let Some(stream) = stream else { return };
+        if !bytes.is_empty() {
+            self.report(event(stream, bytes));
+        }
+        self.ended.add_permits(is_last.into());
+    }
+}
+
+/// Hands output to the bundles that it belongs to. That of an abandoned bundle is dropped.
+pub(crate) fn deliver(shared: &Shared, elements: Elements) {
+    let routes = shared.routes.lock();
+    for data in elements.data {
+        if let Some(route) = routes.get(&data.instruction_id) {
+            let sink = route.function.sinks.iter().position(|sink| *sink == data.transform_id);
+            route.output(sink, data.data, data.is_last, |sink, bytes| Event::Data { sink, bytes });
+        }
+    }
+    for timers in elements.timers {
+        if let Some(route) = routes.get(&timers.instruction_id) {
+            let family = route.function.timer_families.iter().position(|(_, id)| *id == timers.timer_family_id);
+            route.output(family, timers.timers, timers.is_last, |family, bytes| Event::Timers { family, bytes });
+        }
+    }
+}
+
+/// Runs a bundle until its session is dropped.
+pub(crate) async fn drive(
+    shared: Arc<Shared>,
+    worker: Arc<Worker>,
+    mut bundle: Bundle,
+    events: mpsc::UnboundedSender<Event>,
+    mut commands: mpsc::UnboundedReceiver<Command>,
+) {
+    let route =
+        Route { function: bundle.function.clone(), events, state: bundle.state.take(), ended: Semaphore::new(0) };
+    let driver =
+        Driver { id: format!("bundle-{}", shared.serial()), shared: &shared, worker: &worker, route: Arc::new(route) };
+    shared.routes.lock().insert(driver.id.clone(), driver.route.clone());
+    let finished = driver.process(bundle, &mut commands).await;
+    shared.routes.lock().remove(&driver.id);
+    driver.route.report(Event::Finished(finished));
+
+    while let Some(command) = commands.recv().await {
+        if let Command::Finalize = command {
+            let request = Request::FinalizeBundle(api::FinalizeBundleRequest { instruction_id: driver.id.clone() });
+            driver.route.report(Event::Finalized(worker.ask(&shared, request).await.map(drop)));
+        }
+    }
+}
+
+struct Driver<'a> {
+    id: String,
+    shared: &'a Shared,
+    worker: &'a Worker,
+    route: Arc<Route>,
+}
+
+impl Driver<'_> {
+    async fn process(
+        &self,
+        bundle: Bundle,
+        commands: &mut mpsc::UnboundedReceiver<Command>,
+    ) -> Result<Outcome, BundleError> {
+        self.worker.unless_gone(self.worker.connected.cancelled()).await?;
+        let mut reply = std::pin::pin!(self.send(bundle));
+        let reply = loop {
+            tokio::select! {
+                biased;
+                reply = &mut reply => break reply?,
+                command = commands.recv() => match command {
+                    Some(command) => self.obey(command).await,
+                    None => return Err(BundleError::Failed("The bundle was abandoned.".into())),
+                }
+            }
+        };
+        let reply = if let Some(Response::ProcessBundle(reply)) = reply { reply } else { Default::default() };
+        deliver(self.shared, reply.elements.unwrap_or_default());
+        let streams = self.route.function.sinks.len() + self.route.function.timer_families.len();
+        drop(self.worker.unless_gone(self.route.ended.acquire_many(streams as u32)).await?);
+        Ok(Outcome {
+            residuals: reply.residual_roots,
+            metrics: self.worker.resolve_metrics(self.shared, reply.monitoring_infos, reply.monitoring_data).await?,
+            needs_finalization: reply.requires_finalization,
+        })
+    }
+
+    fn send(&self, bundle: Bundle) -> impl Future<Output = Result<Option<Response>, BundleError>> {
+        let function = &self.route.function;
+        let data = |data, is_last| elements::Data {
+            instruction_id: self.id.clone(),
+            transform_id: function.source.clone(),
+            data,
+            is_last,
+        };
+        let timers = |family: usize, timers, is_last| {
+            let (transform_id, timer_family_id) = function.timer_families[family].clone();
+            elements::Timers { instruction_id: self.id.clone(), transform_id, timer_family_id, timers, is_last }
+        };
+        let size =
+            bundle.input.iter().chain(bundle.timers.iter().map(|(_, bytes)| bytes)).map(Bytes::len).sum::<usize>();
+        let mut all = Elements {
+            data: bundle.input.into_iter().map(|chunk| data(chunk, false)).chain([data(Bytes::new(), true)]).collect(),
+            timers: bundle.timers.into_iter().map(|(family, bytes)| timers(family, bytes, false)).collect(),
+        };
+        all.timers.extend((0..function.timer_families.len()).map(|family| timers(family, Bytes::new(), true)));
+
+        let environment = &self.shared.environments[self.worker.environment];
+        let embed = size <= EMBED_BYTES && environment.supports(protocol::REQUEST_EMBEDDING);
+        let request = api::ProcessBundleRequest {
+            process_bundle_descriptor_id: function.descriptor.id.clone(),
+            cache_tokens: bundle.cache_tokens,
+            has_no_state: self.route.state.as_ref().is_some_and(|state| state.is_blank()),
+            elements: embed.then(|| std::mem::take(&mut all)),
+            ..Default::default()
+        };
+        let reply = self.worker.instruct(self.id.clone(), Request::ProcessBundle(request));
+        if size <= EMBED_BYTES || !environment.supports(protocol::MULTI_CORE) {
+            // Python takes the timers of a message first, so their ends never wait in its short queue.
+            if !embed {
+                self.worker.data.send(all);
+            }
+        } else {
+            for chunk in std::mem::take(&mut all.data) {
+                let timers = if chunk.is_last { std::mem::take(&mut all.timers) } else { Vec::new() };
+                self.worker.data.send(Elements { data: vec![chunk], timers });
+            }
+        }
+        reply
+    }
+
+    /// An SDK may refuse either question for a bundle that has not begun or has just ended. That is no failure.
+    async fn obey(&self, command: Command) {
+        let instruction_id = self.id.clone();
+        match command {
+            Command::Split { fraction, elements } => {
+                let split = DesiredSplit {
+                    fraction_of_remainder: fraction,
+                    allowed_split_points: Vec::new(),
+                    estimated_input_elements: elements as i64,
+                };
+                let desired_splits = [(self.route.function.source.clone(), split)].into();
+                let request =
+                    Request::ProcessBundleSplit(api::ProcessBundleSplitRequest { instruction_id, desired_splits });
+                self.route.report(Event::Split(match self.worker.ask(self.shared, request).await {
+                    Ok(Some(Response::ProcessBundleSplit(split))) => split,
+                    _ => Default::default(),
+                }));
+            }
+            Command::Progress => {
+                let request = Request::ProcessBundleProgress(api::ProcessBundleProgressRequest { instruction_id });
+                if let Ok(Some(Response::ProcessBundleProgress(so_far))) = self.worker.ask(self.shared, request).await
+                    && let Ok(metrics) =
+                        self.worker.resolve_metrics(self.shared, so_far.monitoring_infos, so_far.monitoring_data).await
+                {
+                    self.route.report(Event::Progress(metrics));
+                }
+            }
+            Command::Finalize => {}
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Runs bundles in SDK harnesses: the [`Executor`] interface, and a [`Host`] that serves the Fn API to local ones.
+
+mod artifacts;
+pub mod boot;
+mod bundle;
+mod executor;
+mod host;
+mod launch;
+mod process;
+mod server;
+mod slot;
+mod worker;
+
+pub use executor::{Bundle, BundleError, Command, Event, Executor, Outcome, Session, StateAccess};
+pub use host::{Host, HostConfig, LogSink};
+pub use server::grpc_server;

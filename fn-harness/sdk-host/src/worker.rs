@@ -1,0 +1,132 @@
+//! The connection to one SDK harness.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sponge_plan::EnvironmentId;
+use sponge_proto::fn_api::instruction_request::Request;
+use sponge_proto::fn_api::instruction_response::Response;
+use sponge_proto::fn_api::{Elements, InstructionRequest, InstructionResponse, MonitoringInfosMetadataRequest};
+use sponge_proto::pipeline::MonitoringInfo;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::BundleError;
+use crate::host::Shared;
+
+/// Messages for a stream that the harness may not have opened yet.
+pub(crate) struct Outbound<T> {
+    sender: mpsc::UnboundedSender<T>,
+    unclaimed: Mutex<Option<mpsc::UnboundedReceiver<T>>>,
+}
+
+impl<T> Outbound<T> {
+    fn new() -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        Self { sender, unclaimed: Mutex::new(Some(receiver)) }
+    }
+
+    /// A stream that has closed takes its worker with it, which is how senders learn of it.
+    pub fn send(&self, message: T) {
+        let _ = self.sender.send(message);
+    }
+
+    pub fn claim(&self) -> Option<mpsc::UnboundedReceiver<T>> {
+        self.unclaimed.lock().take()
+    }
+}
+
+pub(crate) struct Worker {
+    pub id: String,
+    pub environment: EnvironmentId,
+    /// Which choice of the environment is being started.
+    pub choice: AtomicUsize,
+    pub control: Outbound<InstructionRequest>,
+    pub data: Outbound<Elements>,
+    /// Set once its control stream is open.
+    pub connected: CancellationToken,
+    /// Set once it takes no more work.
+    pub gone: CancellationToken,
+    why_gone: OnceLock<String>,
+    replies: Mutex<HashMap<String, oneshot::Sender<InstructionResponse>>>,
+    /// What its short ids of metrics stand for.
+    metrics: Mutex<HashMap<String, MonitoringInfo>>,
+}
+
+impl Worker {
+    pub fn new(id: String, environment: EnvironmentId, gone: CancellationToken) -> Self {
+        let (choice, connected, why_gone, replies, metrics) = Default::default();
+        let (control, data) = (Outbound::new(), Outbound::new());
+        Self { id, environment, choice, control, data, connected, gone, why_gone, replies, metrics }
+    }
+
+    /// Fails its bundles. The first reason stands.
+    pub fn give_up(&self, reason: String) {
+        let _ = self.why_gone.set(reason);
+        self.gone.cancel();
+    }
+
+    /// Waits for `work`, unless the worker goes first.
+    pub async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> Result<T, BundleError> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            () = self.gone.cancelled() => {
+                let reason = self.why_gone.get().map_or("The SDK worker was stopped.", String::as_str).to_owned();
+                Err(if self.connected.is_cancelled() { BundleError::Failed(reason) } else { BundleError::Fatal(reason) })
+            }
+        }
+    }
+
+    /// Sends an instruction at once, and returns the wait for its answer.
+    pub fn instruct(
+        &self,
+        id: String,
+        request: Request,
+    ) -> impl Future<Output = Result<Option<Response>, BundleError>> {
+        let (sender, reply) = oneshot::channel();
+        self.replies.lock().insert(id.clone(), sender);
+        self.control.send(InstructionRequest { instruction_id: id, request: Some(request) });
+        async {
+            let reply = self.unless_gone(reply).await?.map_err(|error| BundleError::Failed(error.to_string()))?;
+            if reply.error.is_empty() { Ok(reply.response) } else { Err(BundleError::Failed(reply.error)) }
+        }
+    }
+
+    pub async fn ask(&self, shared: &Shared, request: Request) -> Result<Option<Response>, BundleError> {
+        self.instruct(format!("ask-{}", shared.serial()), request).await
+    }
+
+    pub fn on_reply(&self, reply: InstructionResponse) {
+        if let Some(waiter) = self.replies.lock().remove(&reply.instruction_id) {
+            let _ = waiter.send(reply);
+        }
+    }
+
+    /// The metrics of a report, which an SDK sends in `full`, by `short` id, or both.
+    pub async fn resolve_metrics(
+        &self,
+        shared: &Shared,
+        full: Vec<MonitoringInfo>,
+        short: BTreeMap<String, Bytes>,
+    ) -> Result<Vec<MonitoringInfo>, BundleError> {
+        if !full.is_empty() {
+            return Ok(full);
+        }
+        let unknown: Vec<_> = short.keys().filter(|id| !self.metrics.lock().contains_key(*id)).cloned().collect();
+        if !unknown.is_empty() {
+            let request = Request::MonitoringInfos(MonitoringInfosMetadataRequest { monitoring_info_id: unknown });
+            if let Some(Response::MonitoringInfos(found)) = self.ask(shared, request).await? {
+                self.metrics.lock().extend(found.monitoring_info);
+            }
+        }
+        let known = self.metrics.lock();
+        Ok(short
+            .into_iter()
+            .filter_map(|(id, payload)| Some(MonitoringInfo { payload, ..known.get(&id)?.clone() }))
+            .collect())
+    }
+}
