@@ -1,0 +1,47 @@
+//! What the steps of a job, and of a task, have in common.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use sponge_coders::ElementCodec;
+use sponge_coders::time::Millis;
+use sponge_plan::TaskId;
+
+use crate::state::{Pages, SideInput};
+use crate::{Job, JobError};
+
+pub(crate) struct JobContext {
+    pub job: Job,
+    pub pages: Arc<Pages>,
+    pub views: HashMap<TaskId, Arc<SideInput>>,
+    /// One stage's share of the latency target.
+    pub stage_budget: Duration,
+    /// Whether a `TestStream` drives the job. Its processing time then stands still between events, and a task
+    /// starts only when those before it are idle, so that results do not depend on bundles or slots.
+    pub lockstep: bool,
+}
+
+pub(crate) struct TaskContext {
+    pub shared: Arc<JobContext>,
+    pub name: String,
+    pub bounded: bool,
+    pub input: ElementCodec,
+    pub outputs: Vec<OutputContext>,
+}
+
+pub(crate) struct OutputContext {
+    pub codec: ElementCodec,
+    /// Into how many parts by key its readers want it, each number once.
+    pub partitionings: Vec<usize>,
+}
+
+impl TaskContext {
+    pub fn error(&self, cause: impl std::fmt::Display) -> JobError {
+        JobError(format!("{:?} failed: {cause}", self.name))
+    }
+}
+
+pub(crate) fn wall_clock() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
+}

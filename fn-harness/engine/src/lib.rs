@@ -1,0 +1,61 @@
+//! Runs a plan.
+//!
+//! One loop ([`schedule`]) owns every queue and watermark, and does no work per element. It cuts input from a lane
+//! and hands it to a *step*, which runs beside the loop: one of the runner's [`operators`], or a bundle leased to an
+//! executor. What a step produces stays in its outbox until the loop commits it, all at once.
+
+mod context;
+mod effect;
+mod lease;
+mod metrics;
+mod operators;
+mod outbox;
+mod schedule;
+mod state;
+mod step;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_plan::Plan;
+use sponge_sdk_host::Executor;
+use tokio_util::sync::CancellationToken;
+
+pub use metrics::Metrics;
+
+/// The settings of a job.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The number of cores to use.
+    pub slots: usize,
+    /// How long an element of a stream should take from source to sink.
+    pub latency_target: Duration,
+    /// The most elements in a bundle.
+    pub max_bundle_size: usize,
+    /// How often a failed bundle is tried again.
+    pub bundle_retries: usize,
+}
+
+/// What a job runs with.
+pub struct Job {
+    /// Its settings.
+    pub settings: Settings,
+    /// The executors of each environment.
+    pub executors: Vec<Vec<Arc<dyn Executor>>>,
+    /// Where its metrics go.
+    pub metrics: Arc<Metrics>,
+    /// Where its warnings go.
+    pub warn: Box<dyn Fn(String) + Send + Sync>,
+    /// Ends its sources, so that it finishes what it has read.
+    pub drain: CancellationToken,
+}
+
+/// Why a job failed, for its user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct JobError(String);
+
+/// Runs `plan` to its end. Dropping the future cancels the job.
+pub async fn run(plan: Plan, job: Job) -> Result<(), JobError> {
+    schedule::Scheduler::new(plan, job).run().await
+}

@@ -1,0 +1,156 @@
+//! The metrics of a job: what its committed bundles reported, and what all attempts did.
+
+mod merge;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use sponge_coders::put_varint;
+use sponge_plan::Function;
+use sponge_proto::job_api::MetricResults;
+use sponge_proto::pipeline::MonitoringInfo;
+use sponge_proto::urns::{metric, metric_type};
+
+const TRANSFORM: &str = "PTRANSFORM";
+const COLLECTION: &str = "PCOLLECTION";
+/// Starts the ids of the transforms and collections that the planner adds.
+const INTERNAL: &str = "sponge:";
+
+/// Payloads by URN, type and labels.
+#[derive(Default, Clone)]
+struct Table(BTreeMap<(String, String, BTreeMap<String, String>), Bytes>);
+
+impl Table {
+    fn add(&mut self, info: MonitoringInfo) {
+        let kind = info.r#type.clone();
+        let total = self.0.entry((info.urn, info.r#type, info.labels)).or_default();
+        *total = merge::merge(&kind, total, &info.payload).into();
+    }
+
+    fn infos(self) -> impl Iterator<Item = MonitoringInfo> {
+        self.0.into_iter().map(|((urn, r#type, labels), payload)| MonitoringInfo {
+            urn,
+            r#type,
+            payload,
+            labels,
+            start_time: None,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Inner {
+    committed: Table,
+    failed: Table,
+    running: HashMap<u64, Vec<MonitoringInfo>>,
+    serial: u64,
+    progress: Progress,
+}
+
+/// How far a job has come.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Progress {
+    pub stages: usize,
+    pub stages_done: usize,
+    /// The elements that have passed from one task to another.
+    pub elements: usize,
+}
+
+/// The metrics of a job. They can be read while it runs.
+#[derive(Default)]
+pub struct Metrics(Mutex<Inner>);
+
+impl Metrics {
+    /// The metrics so far.
+    pub fn report(&self) -> MetricResults {
+        let inner = self.0.lock();
+        let mut committed = inner.committed.clone();
+        let Progress { stages, stages_done, elements } = inner.progress;
+        for (name, count) in [("stages", stages), ("stages_done", stages_done), ("elements", elements)] {
+            committed.add(counter(&format!("sponge:metric:{name}:v1"), &[], count as u64));
+        }
+        let mut attempted = committed.clone();
+        inner
+            .failed
+            .clone()
+            .infos()
+            .chain(inner.running.values().flatten().cloned())
+            .for_each(|info| attempted.add(info));
+        MetricResults { attempted: attempted.infos().collect(), committed: committed.infos().collect() }
+    }
+
+    pub(crate) fn set_progress(&self, progress: Progress) {
+        self.0.lock().progress = progress;
+    }
+
+    pub(crate) fn count_late(&self, transform: &str, dropped: u64) {
+        if dropped > 0 {
+            let labels = [(TRANSFORM, transform), ("NAMESPACE", "sponge"), ("NAME", "dropped_late_elements")];
+            self.0.lock().committed.add(counter(metric::USER_COUNTER, &labels, dropped));
+        }
+    }
+
+    pub(crate) fn attempt(self: &Arc<Self>, function: Arc<Function>) -> Attempted {
+        let mut inner = self.0.lock();
+        inner.serial += 1;
+        Attempted { metrics: self.clone(), function, id: inner.serial }
+    }
+}
+
+fn counter(urn: &str, labels: &[(&str, &str)], count: u64) -> MonitoringInfo {
+    let mut payload = Vec::new();
+    put_varint(&mut payload, count as i64);
+    let labels = labels.iter().map(|&(label, value)| (label.into(), value.into())).collect();
+    MonitoringInfo {
+        urn: urn.into(),
+        r#type: metric_type::SUM_INT64.into(),
+        payload: payload.into(),
+        labels,
+        start_time: None,
+    }
+}
+
+/// The metrics of one attempt at a bundle. Unless they are committed, they count as attempted only.
+pub(crate) struct Attempted {
+    metrics: Arc<Metrics>,
+    function: Arc<Function>,
+    id: u64,
+}
+
+impl Attempted {
+    pub fn update(&self, so_far: Vec<MonitoringInfo>) {
+        let infos = so_far.into_iter().filter_map(|info| self.for_users(info)).collect();
+        self.metrics.0.lock().running.insert(self.id, infos);
+    }
+
+    pub fn commit(self, infos: Vec<MonitoringInfo>) {
+        let mut inner = self.metrics.0.lock();
+        inner.running.remove(&self.id);
+        infos.into_iter().filter_map(|info| self.for_users(info)).for_each(|info| inner.committed.add(info));
+    }
+
+    /// Names the transform as its user does. Leaves out the planner's own parts, and the input, which its producer counts.
+    fn for_users(&self, mut info: MonitoringInfo) -> Option<MonitoringInfo> {
+        let transforms = &self.function.descriptor.transforms;
+        if let Some(label) = info.labels.get_mut(TRANSFORM)
+            && let Some(transform) = transforms.get(label)
+        {
+            label.clone_from(&transform.unique_name);
+        }
+        let is_input = |id: &String| transforms[&self.function.source].outputs.values().any(|input| input == id);
+        let is_internal = [TRANSFORM, COLLECTION]
+            .iter()
+            .filter_map(|label| info.labels.get(*label))
+            .any(|id| id.starts_with(INTERNAL));
+        (!is_internal && !info.labels.get(COLLECTION).is_some_and(is_input)).then_some(info)
+    }
+}
+
+impl Drop for Attempted {
+    fn drop(&mut self) {
+        let mut inner = self.metrics.0.lock();
+        inner.running.remove(&self.id).into_iter().flatten().for_each(|info| inner.failed.add(info));
+    }
+}

@@ -1,0 +1,116 @@
+//! Parks elements until the side inputs of their window are ready.
+//!
+//! Parked elements hold the watermark but are in no queue. Were they to push back on their source, a side input
+//! from the same source would never arrive.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, Row, Window, iterable};
+
+use crate::JobError;
+use crate::effect::Questions;
+use crate::step::{Operator, Outlook, Step};
+
+/// The number of windows whose mappings are remembered once they are open.
+const REMEMBERED: usize = 4096;
+
+struct Parked {
+    batches: Vec<Batch>,
+    hold: Millis,
+}
+
+pub(super) struct Gate {
+    gate: Arc<sponge_plan::Gate>,
+    parked: BTreeMap<Window, Parked>,
+    /// For a main window, the window that it reads in each side input.
+    mapped: BTreeMap<Window, Vec<Window>>,
+    revision: u64,
+}
+
+impl Gate {
+    pub fn new(gate: Arc<sponge_plan::Gate>) -> Self {
+        Self { gate, parked: BTreeMap::new(), mapped: BTreeMap::new(), revision: 0 }
+    }
+
+    /// Files each row under each of its windows.
+    fn park(&mut self, step: &Step) {
+        for item in &step.input {
+            for run in item.batch.runs() {
+                let rows = item.batch.slice(run.rows);
+                step.task.input.window.for_each(run.windows, |window| {
+                    self.parked
+                        .entry(window)
+                        .or_insert(Parked { batches: Vec::new(), hold: item.stamp })
+                        .batches
+                        .push(rows.clone());
+                });
+            }
+        }
+    }
+
+    async fn map_windows(&mut self, step: &mut Step) -> Result<(), JobError> {
+        let new: Vec<_> = self.parked.keys().filter(|window| !self.mapped.contains_key(window)).cloned().collect();
+        for side in &self.gate.sides {
+            let mut images = vec![Window::Global; new.len()];
+            if let Some(function) = &side.map_windows {
+                let mut questions = Questions::default();
+                new.iter().for_each(|window| questions.add(|out| window.write(out)));
+                let (codec, executor) = (step.task.shared.views[&side.view].codec, step.executor(function));
+                images = questions.ask(&step.task, &*executor, function, |reader| codec.read(reader)).await?;
+            }
+            new.iter()
+                .zip(images)
+                .for_each(|(window, image)| self.mapped.entry(window.clone()).or_default().push(image));
+        }
+        Ok(())
+    }
+
+    async fn process(&mut self, step: &mut Step) -> Result<(), JobError> {
+        let (shared, gate) = (step.task.shared.clone(), self.gate.clone());
+        let views = || gate.sides.iter().map(|side| &shared.views[&side.view]);
+        // Read before the checks, so that a change during them brings another step.
+        self.revision = views().map(|view| view.revision()).sum();
+        let all_complete = views().all(|view| view.is_complete());
+        if !all_complete {
+            self.park(step);
+            self.map_windows(step).await?;
+        }
+
+        let is_open = |window: &Window, _: &mut Parked| {
+            all_complete || views().zip(&self.mapped[window]).all(|(view, image)| view.is_ready(image))
+        };
+        for (window, parked) in self.parked.extract_if(.., is_open) {
+            let mut alone = Vec::new();
+            window.write_list(&mut alone);
+            for batch in parked.batches {
+                if batch.len() > 1 && batch.row(0).windows[..iterable::COUNT_BYTES] == alone[..iterable::COUNT_BYTES] {
+                    step.outbox.push_batch(0, &batch);
+                } else {
+                    batch.for_each(|row| step.outbox.push(0, Row { windows: &alone, ..row }));
+                }
+            }
+        }
+        if all_complete {
+            step.input.iter().for_each(|item| step.outbox.push_batch(0, &item.batch));
+        }
+        if self.mapped.len() > self.parked.len() + REMEMBERED {
+            self.mapped.retain(|window, _| self.parked.contains_key(window));
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Gate {
+    fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
+        self.process(step).boxed()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let hold = self.parked.values().map(|parked| parked.hold.min(time::END - 1)).min();
+        hold.map_or(Outlook::IDLE, |hold| Outlook { hold, waits_for_sides: Some(self.revision), ..Outlook::IDLE })
+    }
+}

@@ -1,0 +1,248 @@
+//! A lane of a stateful stage: the state and timers of its keys, and the bundles that change them.
+//!
+//! A bundle holds either elements or timers. An SDK runs whatever timers it was sent, even one that the bundle has
+//! cleared by then, so a bundle has at most one for each key and window.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, BatchBuilder, Pane, Row, Timer, TimerCodec, TimerFiring, Window, iterable};
+use sponge_plan::{Stage, TimerDomain};
+use sponge_sdk_host::{Bundle, BundleError, Event};
+use sponge_windows::Strategy;
+
+use crate::JobError;
+use crate::context::wall_clock;
+use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
+use crate::state::{BundleState, Store, Timers};
+use crate::step::{Operator, Outlook, Step, compute};
+
+/// The most timers, or sorted elements, in a bundle.
+const MAX_RELEASED: usize = 20_000;
+const DAY: Millis = 86_400_000;
+
+pub(super) struct Stateful {
+    stage: Arc<Stage>,
+    strategy: Strategy,
+    domains: Vec<TimerDomain>,
+    store: Store,
+    timers: Timers,
+    /// The windows that have seen an element and have not expired.
+    windows: BTreeSet<Window>,
+    /// For time-sorted input, the elements that the watermark has not passed.
+    sorted: Option<BTreeMap<Millis, Vec<Batch>>>,
+}
+
+impl Stateful {
+    pub fn new(stage: Arc<Stage>, spec: &sponge_plan::Stateful) -> Self {
+        Self {
+            stage,
+            strategy: spec.strategy.clone(),
+            domains: spec.timer_domains.clone(),
+            store: Store::default(),
+            timers: Timers::new(spec.timer_domains.clone()),
+            windows: BTreeSet::new(),
+            sorted: spec.time_sorted.then(BTreeMap::new),
+        }
+    }
+
+    /// Takes the input, less what is too late, and takes note of its windows.
+    fn admit(&mut self, step: &mut Step) -> Vec<Batch> {
+        let (watermark, codec) = (step.clocks.watermark, step.task.input.window);
+        let expiry_family = self.domains.iter().position(|domain| *domain == TimerDomain::Expiry);
+        let (mut admitted, mut dropped, mut open) = (Vec::new(), 0, Vec::new());
+        for item in std::mem::take(&mut step.input) {
+            let (batch, mut kept) = (item.batch, None::<BatchBuilder>);
+            for run in batch.runs() {
+                let mut expired = 0;
+                open.clear();
+                codec.for_each(run.windows, |window| match watermark > self.strategy.expiry(&window) {
+                    true => expired += 1,
+                    false => open.push(window),
+                });
+                self.windows.extend(open.iter().cloned());
+                for (family, window) in
+                    expiry_family.iter().flat_map(|family| open.iter().map(|window| (*family, window)))
+                {
+                    run.rows.clone().for_each(|row| self.set_expiry_timer(family, batch.key(row), window));
+                }
+                dropped += expired * run.rows.len() as u64;
+                if expired > 0 && kept.is_none() {
+                    let builder = kept.insert(BatchBuilder::default());
+                    batch.slice(0..run.rows.start).for_each(|row| builder.push(row));
+                }
+                if let Some(builder) = kept.as_mut().filter(|_| !open.is_empty()) {
+                    let mut windows = Vec::new();
+                    iterable::put_count(&mut windows, open.len());
+                    open.iter().for_each(|window| window.write(&mut windows));
+                    batch.slice(run.rows).for_each(|row| builder.push(Row { windows: &windows, ..row }));
+                }
+            }
+            admitted.extend(kept.map_or(Some(batch.clone()), |mut builder| builder.finish()));
+        }
+        if let Some(sorted) = &mut self.sorted {
+            for (batch, row) in admitted.iter().flat_map(|batch| (0..batch.len()).map(move |row| (batch, row))) {
+                match batch.timestamp(row) {
+                    at if sorted_release(at, &self.strategy) <= watermark => dropped += 1,
+                    at => sorted.entry(at).or_default().push(batch.slice(row..row + 1)),
+                }
+            }
+            admitted.clear();
+        }
+        step.task.shared.job.metrics.count_late(&step.task.name, dropped);
+        admitted
+    }
+
+    fn set_expiry_timer(&mut self, family: usize, key: &[u8], window: &Window) {
+        let at = self.strategy.expiry(window);
+        let firing = Some(TimerFiring { at, hold: window.max_timestamp(), pane: Pane::NO_FIRING.into() });
+        self.timers.apply(family, Timer { key: key.into(), tag: Box::default(), window: window.clone(), firing }, at);
+    }
+
+    fn first_sorted(&self) -> Option<Millis> {
+        self.sorted.as_ref()?.keys().next().copied()
+    }
+
+    /// The sorted elements that are due, up to the next timer.
+    fn release(&mut self, watermark: Millis, limit: usize) -> Vec<Batch> {
+        let (mut released, next_timer) = (Vec::new(), self.timers.next_event_time());
+        let is_due = |at: Millis| sorted_release(at, &self.strategy) <= watermark && at <= next_timer;
+        while released.len() < limit
+            && let Some(mut first) =
+                self.sorted.as_mut().and_then(BTreeMap::first_entry).filter(|first| is_due(*first.key()))
+        {
+            let count = first.get().len().min(limit - released.len());
+            released.extend(first.get_mut().drain(..count));
+            if first.get().is_empty() {
+                first.remove();
+            }
+        }
+        released
+    }
+
+    async fn process(&mut self, step: &mut Step) -> Result<(), JobError> {
+        let limit = step.task.shared.job.settings.max_bundle_size.min(MAX_RELEASED);
+        let had_input = !step.input.is_empty();
+        let mut input = self.admit(step);
+        let mut fired = Vec::new();
+        if !had_input {
+            input = self.release(step.clocks.watermark, limit);
+            if input.is_empty() {
+                fired = self.timers.take_due(&step.clocks, limit);
+            }
+        }
+        if !(input.is_empty() && fired.is_empty()) {
+            self.run(step, &input, &fired).await?;
+        }
+
+        let is_expired = |window: &Window| step.clocks.watermark > self.strategy.expiry(window);
+        let mut expired: Vec<_> = fired.into_iter().map(|(_, timer)| timer.window).filter(is_expired).collect();
+        let is_held_up =
+            self.first_sorted().is_some_and(|at| sorted_release(at, &self.strategy) <= step.clocks.watermark);
+        if !had_input && !is_held_up {
+            while self.windows.first().is_some_and(is_expired) {
+                expired.extend(self.windows.pop_first());
+            }
+        }
+        // A window with timers keeps its state until the last of them has fired.
+        expired
+            .iter()
+            .filter(|window| !self.timers.has_any(window) && !self.windows.contains(window))
+            .for_each(|window| self.store.forget(window));
+        Ok(())
+    }
+
+    async fn run(&mut self, step: &mut Step, input: &[Batch], fired: &[(usize, Timer)]) -> Result<(), JobError> {
+        let mut timers = BTreeMap::<_, Vec<u8>>::new();
+        fired.iter().for_each(|(family, timer)| timer.write(timers.entry(*family).or_default()));
+        let timers: Vec<_> = timers.into_iter().map(|(family, bytes)| (family, Bytes::from(bytes))).collect();
+        let input = lease::encode(input.iter());
+
+        let mut retries = Retries::default();
+        let changes = loop {
+            match self.attempt(step, input.clone(), timers.clone()).await {
+                Ok(changes) => break changes,
+                Err(error) => {
+                    self.store.roll_back();
+                    retries.after(error, &step.task, &self.stage.function).await?;
+                }
+            }
+        };
+        self.store.commit();
+
+        // A timer that sets itself again would keep a drained job alive for ever.
+        let winding_down =
+            step.task.shared.job.drain.is_cancelled() && step.clocks.watermark == time::END && !fired.is_empty();
+        let now = wall_clock();
+        for (family, timer) in changes {
+            let mut due = timer.firing.as_ref().map_or(0, |firing| firing.at);
+            match self.domains[family] {
+                TimerDomain::Processing if winding_down => continue,
+                // SDKs count from the wall clock, even where a `TestStream` keeps the time.
+                TimerDomain::Processing if step.task.shared.lockstep && due > now - DAY => {
+                    due -= now - step.clocks.processing
+                }
+                _ => {}
+            }
+            self.timers.apply(family, timer, due);
+        }
+        Ok(())
+    }
+
+    /// Returns the timers that the bundle set or cleared.
+    async fn attempt(
+        &mut self,
+        step: &mut Step,
+        input: Vec<Bytes>,
+        timers: Vec<(usize, Bytes)>,
+    ) -> Result<Vec<(usize, Timer)>, BundleError> {
+        let (task, function) = (step.task.clone(), self.stage.function.clone());
+        let (state, cache_tokens) = BundleState::new(step, &self.stage, Some(self.store.begin()));
+        let executor = step.executor(&function);
+        let mut attempt =
+            Attempt::start(&task, &*executor, Bundle { function, input, timers, state: Some(state), cache_tokens });
+        let (mut sinks, mut written) = (Sinks::new(&task, &self.stage), vec![Vec::new(); self.domains.len()]);
+        let outcome = loop {
+            match attempt.next().await {
+                Event::Data { sink, bytes } => compute(bytes.len(), || sinks.receive(sink, &bytes))?,
+                Event::Timers { family, bytes } => written[family].extend_from_slice(&bytes),
+                Event::Finished(outcome) => break outcome?,
+                _ => {}
+            }
+        };
+        let (codec, mut changes) = (TimerCodec { key: task.input.key.clone(), window: task.input.window }, Vec::new());
+        for (family, bytes) in written.iter().enumerate() {
+            changes.extend(codec.read_all(bytes).map_err(unreadable)?.into_iter().map(|timer| (family, timer)));
+        }
+        step.outbox = sinks.finish()?;
+        step.finalize = attempt.commit(outcome);
+        Ok(changes)
+    }
+}
+
+/// The watermark from which no earlier element than one at `timestamp` is accepted.
+fn sorted_release(timestamp: Millis, strategy: &Strategy) -> Millis {
+    timestamp.saturating_add(strategy.allowed_lateness).min(time::END - 2) + 1
+}
+
+impl Operator for Stateful {
+    fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
+        self.process(step).boxed()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let first_sorted = self.first_sorted();
+        let release = first_sorted.map_or(time::END, |at| sorted_release(at, &self.strategy));
+        let expiry = self.windows.first().map_or(time::END, |window| self.strategy.expiry(window).saturating_add(1));
+        let [timer, processing] = self.timers.wake_at();
+        Outlook {
+            hold: self.timers.hold().min(first_sorted.unwrap_or(time::END)),
+            wake_at: [timer.min(release).min(expiry), processing, time::END],
+            waits_for_sides: None,
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Leases a bundle of a stage that keeps no state, and follows it as it splits.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, BatchBuilder};
+use sponge_plan::{Function, Stage, StageKind};
+use sponge_proto::fn_api::{BundleApplication, DelayedBundleApplication, ProcessBundleSplitResponse};
+use sponge_sdk_host::{Bundle, BundleError, Command, Event};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use crate::JobError;
+use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
+use crate::outbox::Outbox;
+use crate::state::BundleState;
+use crate::step::{Item, Step, compute};
+
+/// A source with nothing to read is asked again no sooner than this after it was last asked.
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
+/// The scheduler's line to a running bundle.
+pub(crate) struct Sharing {
+    /// Asks it to give up half of its remaining work.
+    pub wanted: Arc<Notify>,
+    /// Takes that work, at once.
+    pub give: Box<dyn Fn(Vec<Item>) + Send + Sync>,
+}
+
+pub(crate) async fn run(step: &mut Step, stage: &Arc<Stage>, sharing: Sharing) -> Result<(), JobError> {
+    let draining = step.task.shared.job.drain.is_cancelled();
+    let (function, is_source) = match &stage.kind {
+        StageKind::Splittable(splittable) if draining => (&splittable.draining, false),
+        StageKind::Splittable(_) => (&stage.function, !step.task.bounded),
+        _ => (&stage.function, false),
+    };
+    let (mut retries, started) = (Retries::default(), Instant::now());
+    loop {
+        let mut lease = Lease::new(step, is_source, &sharing);
+        let Err(error) = lease.attempt(stage, function).await else { break };
+        step.input = lease.remaining();
+        retries.after(error, &step.task, function).await?;
+    }
+    if is_source && step.outbox.bytes() == 0 {
+        let rest = POLL_EVERY.min(step.task.shared.stage_budget).saturating_sub(started.elapsed());
+        step.deferred.iter_mut().for_each(|(_, delay)| *delay = rest.max(*delay));
+    }
+    Ok(())
+}
+
+/// One attempt. Whatever it splits off stays split off, even if it then fails.
+struct Lease<'a> {
+    step: &'a mut Step,
+    is_source: bool,
+    sharing: &'a Sharing,
+    elements: usize,
+    /// The bundle keeps the elements before `whole`, and `partial` of the next. Those from `end` are given up.
+    whole: usize,
+    partial: Vec<Item>,
+    end: usize,
+}
+
+impl<'a> Lease<'a> {
+    fn new(step: &'a mut Step, is_source: bool, sharing: &'a Sharing) -> Self {
+        let elements = step.input.iter().map(|item| item.batch.len()).sum();
+        Self { step, is_source, sharing, elements, whole: elements, partial: Vec::new(), end: elements }
+    }
+
+    async fn attempt(&mut self, stage: &Arc<Stage>, function: &Arc<Function>) -> Result<(), BundleError> {
+        let task = self.step.task.clone();
+        let (state, cache_tokens) = BundleState::new(self.step, stage, None);
+        let input = lease::encode(self.step.input.iter().map(|item| &item.batch));
+        let bundle = Bundle { function: function.clone(), input, timers: Vec::new(), state: Some(state), cache_tokens };
+        let mut attempt = Attempt::start(&task, &*self.step.executor(function), bundle);
+        let mut sinks = Sinks::new(&task, stage);
+
+        let elements = self.elements;
+        let split = |fraction| Command::Split { fraction, elements };
+        let (mut checkpoint_at, mut checkpoint_bytes) =
+            (Instant::now() + task.shared.stage_budget, Outbox::ENOUGH_BYTES);
+        let mut asked = false;
+        let mut outcome = loop {
+            tokio::select! {
+                biased;
+                event = attempt.next() => match event {
+                    Event::Data { sink, bytes } => {
+                        compute(bytes.len(), || sinks.receive(sink, &bytes))?;
+                        if sinks.outbox.bytes() >= checkpoint_bytes {
+                            checkpoint_bytes = sinks.outbox.bytes() + Outbox::ENOUGH_BYTES;
+                            attempt.send(split(0.0));
+                        }
+                    }
+                    Event::Split(answer) => {
+                        self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).0))?;
+                        (asked, checkpoint_at) = (false, Instant::now() + POLL_EVERY);
+                    }
+                    Event::Finished(outcome) => break outcome?,
+                    _ => {}
+                },
+                () = sleep_until(checkpoint_at), if self.is_source && !asked => {
+                    asked = true;
+                    attempt.send(split(0.0));
+                }
+                () = self.sharing.wanted.notified(), if !asked => {
+                    asked = true;
+                    attempt.send(split(0.5));
+                }
+            }
+        };
+        let hold = self.step.input.iter().map(|item| item.stamp).min().unwrap_or(time::MIN);
+        let residuals = self.residuals(std::mem::take(&mut outcome.residuals), hold)?;
+        self.step.outbox = sinks.finish()?;
+        self.step.deferred.extend(residuals);
+        self.step.finalize = attempt.commit(outcome);
+        Ok(())
+    }
+
+    fn on_split(&mut self, split: ProcessBundleSplitResponse) -> Result<(), BundleError> {
+        let index = |index: i64| usize::try_from(index).unwrap_or(0);
+        let (mut unread, mut current) = (Vec::new(), self.whole);
+        if let Some(channel) = split.channel_splits.first() {
+            let end = index(channel.first_residual_element).min(self.end);
+            unread = self.slice(end..self.end);
+            self.whole = index(channel.last_primary_element.saturating_add(1)).min(self.whole);
+            (self.end, current) = (end, self.whole);
+        }
+        let stamp = self.slice(current..current + 1).first().map_or(self.step.clocks.watermark, |item| item.stamp);
+        if !split.primary_roots.is_empty() {
+            let primaries = split.primary_roots.iter().map(|root| self.decode(root));
+            self.partial = primaries.map(|batch| Ok(Item { batch: batch?, stamp })).collect::<Result<_, _>>()?;
+        }
+        let residuals = self.residuals(split.residual_roots, stamp)?;
+        if self.step.task.bounded {
+            (self.sharing.give)(residuals.into_iter().map(|(item, _)| item).chain(unread).collect());
+        } else {
+            // In a stream, what is split off must not overtake the output before it.
+            self.step.unread.splice(..0, unread);
+            self.step.deferred.extend(residuals);
+        }
+        Ok(())
+    }
+
+    /// What another attempt would have to do.
+    fn remaining(self) -> Vec<Item> {
+        [self.slice(0..self.whole), self.partial].concat()
+    }
+
+    fn slice(&self, wanted: Range<usize>) -> Vec<Item> {
+        let mut start = 0;
+        let overlap = |item: &Item| {
+            let (offset, len) = (start, item.batch.len());
+            start += len;
+            let rows = wanted.start.saturating_sub(offset).min(len)..wanted.end.saturating_sub(offset).min(len);
+            (!rows.is_empty()).then(|| Item { batch: item.batch.slice(rows), stamp: item.stamp })
+        };
+        self.step.input.iter().filter_map(overlap).collect()
+    }
+
+    fn decode(&self, application: &BundleApplication) -> Result<Batch, BundleError> {
+        let mut builder = BatchBuilder::default();
+        self.step.task.input.read_all(&application.element, |row| builder.push(row)).map_err(unreadable)?;
+        builder.finish().ok_or_else(|| BundleError::Failed("The SDK sent an empty restriction.".into()))
+    }
+
+    /// Each holds the watermark where its estimator says, but no earlier than `floor`.
+    fn residuals(
+        &self,
+        roots: Vec<DelayedBundleApplication>,
+        floor: Millis,
+    ) -> Result<Vec<(Item, Duration)>, BundleError> {
+        let residual = |root: DelayedBundleApplication| {
+            let application = root.application.unwrap_or_default();
+            let millis = |at: &prost_types::Timestamp| {
+                at.seconds.saturating_mul(1000).saturating_add((at.nanos / 1_000_000).into())
+            };
+            let reported = application.output_watermarks.values().map(millis).min().unwrap_or(time::MIN);
+            let delay = root.requested_time_delay.and_then(|delay| delay.try_into().ok()).unwrap_or_default();
+            Ok((Item { batch: self.decode(&application)?, stamp: reported.min(time::MAX).max(floor) }, delay))
+        };
+        roots.into_iter().map(residual).collect()
+    }
+}

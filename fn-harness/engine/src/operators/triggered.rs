@@ -1,0 +1,147 @@
+//! Grouping under any strategy: drives a [`Grouper`], and asks the SDK to merge windows and compact accumulators.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use sponge_coders::{DecodeError, Reader, WindowCodec, iterable, time};
+use sponge_plan::{Function, Group};
+use sponge_windows::{Clocks, Grouper, Merge, Strategy};
+
+use super::emit::{Emitter, Heading};
+use crate::JobError;
+use crate::effect::Questions;
+use crate::outbox::Outbox;
+use crate::step::{Item, Operator, Outlook, Step, bytes_of, compute};
+
+/// The number of accumulators in a window at which they are folded into one.
+const COMPACT_AT: usize = 32;
+
+pub(super) struct Triggered {
+    group: Arc<Group>,
+    grouper: Grouper,
+}
+
+impl Triggered {
+    pub fn new(group: Arc<Group>, bounded: bool) -> Self {
+        let Strategy { merging, output_time, .. } = group.strategy;
+        let strategy =
+            if bounded { Strategy { merging, output_time, ..Strategy::default() } } else { group.strategy.clone() };
+        Self { grouper: Grouper::new(strategy, group.compact.as_ref().map(|_| COMPACT_AT)), group }
+    }
+
+    async fn add(&mut self, step: &mut Step, input: &[Item]) -> Result<(), JobError> {
+        compute(bytes_of(input), || self.file(step, input));
+        match self.group.merge_windows.clone() {
+            Some(function) => self.merge(step, &function).await,
+            None => Ok(()),
+        }
+    }
+
+    fn file(&mut self, step: &Step, input: &[Item]) {
+        for item in input {
+            item.batch.for_each(|row| {
+                let add = |window| self.grouper.add(row.key, window, row.value, row.timestamp, &step.clocks);
+                match self.group.assign {
+                    Some(window_fn) => window_fn.assign(row.timestamp, add),
+                    None => step.task.input.window.for_each(row.windows, add),
+                }
+            });
+        }
+    }
+
+    async fn merge(&mut self, step: &mut Step, function: &Arc<Function>) -> Result<(), JobError> {
+        let (keys, mut questions) = (self.grouper.unmerged(), Questions::default());
+        for (_, windows) in &keys {
+            questions.add(|out| {
+                iterable::put_count(out, windows.len());
+                windows.iter().for_each(|window| window.write(out));
+            });
+        }
+        let (codec, executor) = (step.task.input.window, step.executor(function));
+        let answers = questions.ask(&step.task, &*executor, function, |reader| read_merges(codec, reader)).await?;
+        for ((key, _), merges) in keys.iter().zip(answers) {
+            merges.into_iter().for_each(|merge| self.grouper.merge(key, merge, step.clocks.watermark));
+        }
+        Ok(())
+    }
+
+    fn fire(&mut self, step: &mut Step, clocks: Clocks) -> Result<(), JobError> {
+        let mut emitter = Emitter::new(&step.task, &mut step.outbox, self.group.paged);
+        let (mut pane, mut result) = (Vec::new(), Ok(()));
+        self.grouper.fire(&clocks, |fired| {
+            pane.clear();
+            fired.firing.pane.write(&mut pane);
+            let (timestamp, values) = (fired.firing.timestamp, fired.values);
+            let (count, bytes) = (values.count, values.bytes.len());
+            let heading = Heading { key: fired.key, window: fired.window, pane: &pane, timestamp, count, bytes };
+            result = emitter.emit(heading, |out| out.extend_from_slice(&values.bytes));
+            result.is_ok() && emitter.outbox.bytes() < Outbox::ENOUGH_BYTES
+        });
+        result
+    }
+
+    async fn compact(&mut self, step: &mut Step, function: &Arc<Function>) -> Result<(), JobError> {
+        let (mut cells, mut questions) = (Vec::new(), Questions::default());
+        self.grouper.crowded(|key, window, values| {
+            cells.push((key.to_vec(), window.clone()));
+            questions.add(|out| {
+                iterable::put_count(out, values.count);
+                out.extend_from_slice(&values.bytes);
+            });
+        });
+        let (task, executor) = (&step.task, step.executor(function));
+        let folded =
+            questions.ask(task, &*executor, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
+        for ((key, window), accumulator) in cells.iter().zip(folded.await?) {
+            self.grouper.compact(key, window, &accumulator);
+        }
+        Ok(())
+    }
+}
+
+fn read_merges(codec: WindowCodec, reader: &mut Reader<'_>) -> Result<Vec<Merge>, DecodeError> {
+    codec.skip_list(reader)?;
+    let mut merges = Vec::new();
+    iterable::read_each(reader, |reader| {
+        let mut merge = Merge { merged: codec.read(reader)?, parts: Vec::new() };
+        codec.read_list(reader, |part| merge.parts.push(part))?;
+        merges.push(merge);
+        Ok(())
+    })?;
+    Ok(merges)
+}
+
+impl Operator for Triggered {
+    fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
+        async {
+            let group = self.group.clone();
+            let input = std::mem::take(&mut step.input);
+            if group.exact_trigger {
+                for Item { batch, stamp } in input {
+                    for row in 0..batch.len() {
+                        self.add(step, &[Item { batch: batch.slice(row..row + 1), stamp }]).await?;
+                        self.fire(step, step.clocks)?;
+                    }
+                }
+            } else {
+                self.add(step, &input).await?;
+            }
+            self.fire(step, step.clocks_after())?;
+            if let Some(function) = &group.compact {
+                self.compact(step, function).await?;
+            }
+            step.task.shared.job.metrics.count_late(&step.task.name, self.grouper.take_dropped());
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn outlook(&self) -> Outlook {
+        Outlook {
+            hold: self.grouper.output_watermark(time::END),
+            wake_at: self.grouper.wake_at(),
+            waits_for_sides: None,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Fills a side input.
+//!
+//! A triggered side input shows its latest pane. If no group has made panes of its elements yet, the view does.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use sponge_coders::{BatchBuilder, Pane, Reader, Row, Timing, Window, time};
+use sponge_windows::{Grouper, Merging, Strategy};
+
+use crate::JobError;
+use crate::state::SideInput;
+use crate::step::{Operator, Outlook, Step};
+
+pub(super) struct View {
+    side: Arc<SideInput>,
+    fires_often: bool,
+    /// Makes panes of elements that have none, under a trigger that fires early.
+    grouper: Option<Grouper>,
+}
+
+impl View {
+    pub fn new(view: &sponge_plan::View, side: Arc<SideInput>) -> Self {
+        let strategy = Strategy {
+            merging: Merging::Never,
+            empty_on_time_pane: false,
+            empty_last_pane: false,
+            ..view.strategy.clone()
+        };
+        let early = strategy.trigger.fires_early();
+        Self {
+            side,
+            fires_often: early || strategy.allowed_lateness > 0,
+            grouper: early.then(|| Grouper::new(strategy, None)),
+        }
+    }
+
+    fn add(&mut self, step: &Step) {
+        let (streams, codec) = (!step.task.bounded, step.task.input.window);
+        for (batch, run) in step.input.iter().flat_map(|item| item.batch.runs().map(|run| (&item.batch, run))) {
+            let pane = Pane::read(&mut Reader::new(run.pane)).ok().filter(|pane| pane.timing != Timing::Unknown);
+            codec.for_each(run.windows, |window| match (pane, &mut self.grouper) {
+                (Some(pane), _) if streams && self.fires_often => {
+                    run.rows.clone().for_each(|row| self.side.put_pane(&window, pane.index, batch.slice(row..row + 1)));
+                }
+                (None, Some(grouper)) if streams => run.rows.clone().for_each(|row| {
+                    let element = [batch.key(row), batch.value(row)].concat();
+                    grouper.add(&[], window.clone(), &element, batch.timestamp(row), &step.clocks);
+                }),
+                _ => self.side.append(&window, batch.slice(run.rows.clone())),
+            });
+        }
+    }
+
+    fn fire(&mut self, step: &Step) {
+        let (Some(grouper), codec) = (&mut self.grouper, &step.task.input) else { return };
+        grouper.fire(&step.clocks_after(), |fired| {
+            let (reader, mut builder) = (&mut Reader::new(&fired.values.bytes), BatchBuilder::default());
+            let mut batches = Vec::new();
+            while !reader.is_empty()
+                && let (Ok(key), Ok(value)) = (codec.key.take(reader), codec.value.take(reader))
+            {
+                builder.push(Row { key, value, timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::NO_FIRING });
+                if builder.is_full() {
+                    batches.extend(builder.finish());
+                }
+            }
+            batches.extend(builder.finish());
+            self.side.replace(fired.window, batches);
+            true
+        });
+    }
+}
+
+impl Operator for View {
+    fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
+        self.add(step);
+        self.fire(step);
+        async { Ok(()) }.boxed()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let Some(grouper) = &self.grouper else { return Outlook::IDLE };
+        Outlook { hold: grouper.output_watermark(time::END), wake_at: grouper.wake_at(), waits_for_sides: None }
+    }
+}

@@ -1,0 +1,153 @@
+//! Chooses the steps to start. Tasks near the sinks go first, which keeps queues short.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_coders::time::Millis;
+use sponge_plan::TaskId;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Scheduler;
+use super::seats::Claim;
+use super::task::Routing;
+use crate::operators::stateless::{self, Sharing};
+use crate::outbox::Parcel;
+use crate::step::{Operator, Step};
+
+/// The most input for a bundle of a stateless stage.
+const BUNDLE_BYTES: usize = 4 << 20;
+/// The most input for any other step.
+const STEP_BYTES: usize = 16 << 20;
+/// Less input than this waits for the rest that the runner is about to produce.
+const SMALL_BYTES: usize = 1 << 20;
+/// A bundle is asked to share its work once it is this old, and less often as it ages.
+const SHARE_AFTER: Duration = Duration::from_millis(100);
+const SHARE_AT_LEAST_EVERY: Duration = Duration::from_secs(1);
+/// How often waiting work looks for an executor that has become warm.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// What the scheduler remembers of a running step.
+pub(super) struct OpenStep {
+    pub task: TaskId,
+    pub lane: usize,
+    pub claim: Claim,
+    pub hold: Millis,
+    pub elements: usize,
+    pub started: Instant,
+    share: Arc<Notify>,
+    share_at: Instant,
+}
+
+/// A step that is ready to commit.
+pub(super) struct Finished {
+    pub step: Step,
+    pub parcels: Vec<Parcel>,
+    pub operator: Option<Box<dyn Operator>>,
+}
+
+impl Scheduler {
+    /// Starts what can start. Returns when to come back, if that is before the next commit.
+    pub(super) fn dispatch(&mut self) -> Option<Instant> {
+        let mut candidates: Vec<_> = self.unfinished.iter().copied().filter(|&id| self.tasks[id].active).collect();
+        if self.shared.lockstep {
+            let first = candidates.iter().copied().find(|&id| !self.tasks[id].is_source());
+            candidates.retain(|&id| Some(id) == first || self.tasks[id].is_source());
+        }
+        for id in candidates.into_iter().rev() {
+            if !self.should_wait(id) {
+                self.start_steps(id);
+            }
+        }
+        self.share_work();
+        self.open.values().any(|open| matches!(open.claim, Claim::Bulk(..))).then(|| Instant::now() + LOOK_EVERY)
+    }
+
+    fn should_wait(&self, id: TaskId) -> bool {
+        let task = &self.tasks[id];
+        let mut readers = task.outputs.iter().flat_map(|&output| &self.channels[output].readers);
+        let may_push_back = !self.shared.lockstep || task.is_source();
+        let is_firing = |&writer: &TaskId| self.tasks[writer].active && self.tasks[writer].stage().is_none();
+        let more_is_coming = task.routing == Routing::Pool
+            && task.lanes[0].bytes < SMALL_BYTES
+            && task.input.is_some_and(|input| self.channels[input].writers.iter().any(is_firing));
+        (may_push_back && readers.any(|&(reader, _)| self.tasks[reader].is_congested()))
+            || (more_is_coming && self.open.values().any(|open| open.claim == Claim::Runner))
+    }
+
+    fn start_steps(&mut self, id: TaskId) {
+        let (lanes, first) = (self.tasks[id].lanes.len(), self.tasks[id].turn + 1);
+        for lane in (first..first + lanes).map(|turn| turn % lanes) {
+            while self.tasks[id].wants_step(&self.tasks[id].lanes[lane])
+                && let Some(claim) = self.claim(id, lane)
+            {
+                self.start(id, lane, claim);
+            }
+        }
+    }
+
+    fn claim(&self, id: TaskId, lane: usize) -> Option<Claim> {
+        let task = &self.tasks[id];
+        match task.stage().map(|stage| stage.function.environment) {
+            None => self.seats.runner(),
+            Some(_) if task.is_source() => Some(Claim::Free),
+            Some(environment) if task.routing == Routing::Pool => self.seats.any(environment),
+            Some(environment) => self.seats.pinned(environment, lane),
+        }
+    }
+
+    fn start(&mut self, id: TaskId, index: usize, claim: Claim) {
+        let task = &mut self.tasks[id];
+        let (clocks, stage) = (task.clocks_of(&task.lanes[index]), task.stage().cloned());
+        let bundle_size = self.shared.job.settings.max_bundle_size;
+        let (elements, bytes) = match &stage {
+            None => (usize::MAX, STEP_BYTES),
+            Some(_) if !task.is_stateful() => (bundle_size, BUNDLE_BYTES),
+            Some(_) if task.timers_go_first(&task.lanes[index]) => (0, 0),
+            Some(_) => (bundle_size, STEP_BYTES),
+        };
+        if task.routing != Routing::Spread {
+            task.turn = index;
+        }
+        let lane = &mut task.lanes[index];
+        let input = lane.take(elements, bytes);
+        let (elements, hold) = (input.iter().map(|item| item.batch.len()).sum(), clocks.watermark);
+        let seat = if let Claim::Bulk(_, seat) = claim { seat } else { index };
+        let mut step = Step::new(task.context.clone(), seat, input, clocks, lane.watermark(task.clocks.watermark));
+        lane.holds.add(hold);
+        lane.passed_over = elements == 0;
+        lane.open += 1;
+        self.seats.occupy(claim);
+
+        let (share, spare) = (Arc::new(Notify::new()), self.spare.0.clone());
+        let sharing = Sharing { wanted: share.clone(), give: Box::new(move |items| drop(spare.send((id, items)))) };
+        let mut operator = lane.operator.take();
+        let running = self.steps.spawn(async move {
+            if let Some(operator) = &mut operator {
+                operator.step(&mut step).await?;
+            } else if let Some(stage) = &stage {
+                stateless::run(&mut step, stage, sharing).await?;
+            }
+            step.input.clear();
+            Ok(Finished { parcels: step.outbox.take(), step, operator })
+        });
+        let started = Instant::now();
+        let open =
+            OpenStep { task: id, lane: index, claim, hold, elements, started, share, share_at: started + SHARE_AFTER };
+        self.open.insert(running.id(), open);
+    }
+
+    /// Where an executor is left idle, asks a bundle that has run for a while to give up half of its work.
+    fn share_work(&mut self) {
+        let now = Instant::now();
+        let can_share = |open: &&mut OpenStep| {
+            open.share_at <= now
+                && !self.tasks[open.task].lanes[0].has_input()
+                && matches!(open.claim, Claim::Bulk(environment, _) if self.seats.any(environment).is_some())
+        };
+        if let Some(open) = self.open.values_mut().filter(can_share).min_by_key(|open| open.share_at) {
+            open.share.notify_one();
+            open.share_at = now + ((now - open.started) / 4).clamp(SHARE_AFTER, SHARE_AT_LEAST_EVERY);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The loop of a job: it moves watermarks, starts steps and commits them.
+//!
+//! Watermarks travel in band. A batch is stamped with its channel's watermark when it is queued, and the watermark
+//! of a lane is the earliest stamp that it has not finished with, or else that of its channel.
+
+mod dispatch;
+mod lane;
+mod script;
+mod seats;
+mod setup;
+mod task;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_coders::time::{self, Millis};
+use sponge_plan::{Operator, TaskId};
+use tokio::sync::mpsc;
+use tokio::task::{Id, JoinSet};
+use tokio::time::Instant;
+
+use self::dispatch::{Finished, OpenStep};
+use self::script::Script;
+use self::seats::Seats;
+use self::task::Task;
+use crate::context::JobContext;
+use crate::metrics::Progress;
+use crate::outbox::Parcel;
+use crate::step::Item;
+use crate::{JobError, lease};
+
+/// The loop looks around at least this often, since the wall clock can jump.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// No restriction waits longer.
+const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
+
+struct Channel {
+    writers: Vec<TaskId>,
+    /// Each with the number of parts by key that it wants.
+    readers: Vec<(TaskId, usize)>,
+    watermark: Millis,
+}
+
+type Spare = (TaskId, Vec<Item>);
+
+pub(crate) struct Scheduler {
+    shared: Arc<JobContext>,
+    tasks: Vec<Task>,
+    /// In the order of the plan.
+    unfinished: Vec<TaskId>,
+    channels: Vec<Channel>,
+    seats: Seats,
+    script: Script,
+    steps: JoinSet<Result<Finished, JobError>>,
+    open: HashMap<Id, OpenStep>,
+    finalizing: JoinSet<()>,
+    /// Work that running bundles have split off.
+    spare: (mpsc::UnboundedSender<Spare>, mpsc::UnboundedReceiver<Spare>),
+    progress: Progress,
+}
+
+impl Scheduler {
+    pub async fn run(mut self) -> Result<(), JobError> {
+        let drain = self.shared.job.drain.clone();
+        loop {
+            let draining = drain.is_cancelled();
+            let mut wake_at = self.advance(draining);
+            self.shared.job.metrics.set_progress(self.progress);
+            if self.unfinished.is_empty() {
+                while self.finalizing.join_next().await.is_some() {}
+                return Ok(());
+            }
+            let is_busy = |id: &TaskId| self.tasks[*id].active && !self.tasks[*id].is_source();
+            if !self.unfinished.iter().any(is_busy) && self.play() {
+                tokio::task::consume_budget().await;
+                continue;
+            }
+            wake_at = self.dispatch().map_or(wake_at, |soon| soon.min(wake_at));
+
+            let mut finished = tokio::select! {
+                finished = self.steps.join_next_with_id(), if !self.steps.is_empty() => finished,
+                Some(spare) = self.spare.1.recv() => {
+                    self.take_back(spare);
+                    None
+                }
+                Some(_) = self.finalizing.join_next() => None,
+                () = drain.cancelled(), if !draining => None,
+                () = tokio::time::sleep_until(wake_at) => None,
+            };
+            while let Some(result) = finished {
+                let (id, result) =
+                    result.map_err(|panic| JobError(format!("Sponge has a bug; please report it: {panic}")))?;
+                self.commit(id, result?);
+                finished = self.steps.try_join_next_with_id();
+            }
+            // What a bundle has split off was sent before it finished, so this comes before its task can end.
+            while let Ok(spare) = self.spare.1.try_recv() {
+                self.take_back(spare);
+            }
+        }
+    }
+
+    /// Moves the clocks of every task, from the sources down. Returns when time alone will bring more to do.
+    fn advance(&mut self, draining: bool) -> Instant {
+        let (now, processing) = (Instant::now(), self.script.now());
+        let lag = self.shared.job.settings.latency_target.as_millis() as Millis;
+        let mut wake_at = now + LONGEST_SLEEP;
+        let mut unfinished = std::mem::take(&mut self.unfinished);
+        unfinished.retain(|&id| {
+            let writers = self.tasks[id].input.map_or(&[][..], |input| &self.channels[input].writers);
+            let busy_upstream = writers.iter().any(|&writer| self.tasks[writer].in_flight);
+            let task = &mut self.tasks[id];
+            if let Operator::TestStream(_) = task.operator {
+                return self.script.is_playing();
+            }
+            task.clocks.watermark = task.input.map_or(time::END, |input| self.channels[input].watermark);
+            task.clocks.processing = processing;
+            // Idle tasks upstream have caught up. Busy ones are taken to be within the latency target.
+            task.clocks.synchronized =
+                task.clocks.synchronized.max(if busy_upstream { processing - lag } else { processing });
+            for lane in &mut task.lanes {
+                lane.resume((!draining).then_some(now));
+                wake_at = lane.next_resume().map_or(wake_at, |resume| resume.min(wake_at));
+                let deadlines = [lane.outlook.wake_at[1], lane.outlook.wake_at[2].saturating_add(lag)];
+                let wait = deadlines.iter().map(|at| at.saturating_sub(processing)).filter(|wait| *wait > 0).min();
+                wake_at = wake_at.min(
+                    now + wait.map_or(LONGEST_SLEEP, |wait| LONGEST_SLEEP.min(Duration::from_millis(wait as u64))),
+                );
+            }
+            task.active = task.lanes.iter().any(|lane| lane.open > 0 || task.wants_step(lane));
+            task.in_flight =
+                (task.active && !task.is_source()) || (busy_upstream && !matches!(task.operator, Operator::Group(_)));
+            let watermark = task.reachable_watermark();
+            if watermark > task.watermark {
+                self.publish(id, watermark);
+            }
+            watermark != time::END
+        });
+        self.unfinished = unfinished;
+        wake_at
+    }
+
+    fn publish(&mut self, id: TaskId, watermark: Millis) {
+        self.tasks[id].watermark = watermark;
+        for &output in &self.tasks[id].outputs {
+            let channel = &mut self.channels[output];
+            channel.watermark =
+                channel.writers.iter().map(|&writer| self.tasks[writer].watermark).fold(watermark, Millis::min);
+        }
+        if let Some(view) = self.shared.views.get(&id) {
+            view.advance(watermark);
+        }
+        self.progress.stages_done += usize::from(watermark == time::END && self.tasks[id].stage().is_some());
+    }
+
+    fn take_back(&mut self, (id, items): Spare) {
+        items.into_iter().for_each(|item| self.tasks[id].lanes[0].push(item));
+    }
+
+    fn deliver(&mut self, from: TaskId, lane: usize, parcels: Vec<Parcel>) {
+        for Parcel { output, parts, part, batch } in parcels {
+            let channel = &self.channels[self.tasks[from].outputs[output]];
+            for &(reader, _) in channel.readers.iter().filter(|(_, wanted)| *wanted == parts) {
+                self.tasks[reader].receive(&batch, channel.watermark, lane, part);
+                self.progress.elements += batch.len();
+            }
+        }
+    }
+
+    /// Makes everything that a step did visible at once, and releases its hold.
+    fn commit(&mut self, id: Id, Finished { step, parcels, operator }: Finished) {
+        let Some(open) = self.open.remove(&id) else { return };
+        self.seats.vacate(open.claim);
+        self.deliver(open.task, open.lane, parcels);
+
+        let (task, now) = (&mut self.tasks[open.task], Instant::now());
+        task.observe(open.elements, now - open.started);
+        let lane = &mut task.lanes[open.lane];
+        step.unread.into_iter().rev().for_each(|item| lane.push_front(item));
+        step.deferred.into_iter().for_each(|(item, delay)| lane.defer(item, now + delay.min(LONGEST_DELAY)));
+        lane.holds.release(open.hold);
+        lane.open -= 1;
+        if let Some(operator) = operator {
+            lane.outlook = operator.outlook();
+            lane.operator = Some(operator);
+        }
+
+        if let Some(session) = step.finalize {
+            let task = step.task;
+            self.finalizing.spawn(async move {
+                if let Err(error) = lease::finalize(session).await {
+                    (task.shared.job.warn)(format!(
+                        "A committed bundle of {:?} could not be finalized: {error}",
+                        task.name
+                    ));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The scheduler's view of a task: its lanes, its watermark, and when a lane is worth a step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, KEY_GROUPS};
+use sponge_plan::{self as plan, ChannelId, Operator, Stage, StageKind};
+use sponge_windows::Clocks;
+
+use super::lane::Lane;
+use crate::context::TaskContext;
+use crate::step::Item;
+
+/// A task with this much in its queues stops those that feed it.
+const QUEUE_BYTES: usize = 32 << 20;
+/// A bounded group fires a lane at a time, so it needs only a small part of its input twice.
+const LANES_OF_BOUNDED_GROUP: usize = 32;
+
+/// How the input of a task finds its lane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Routing {
+    /// By the lane that produced it, which keeps its order.
+    Follow,
+    /// By its key group.
+    Key,
+    /// Evenly.
+    Spread,
+    /// There is one lane, and any number of bundles may be cut from it at once.
+    Pool,
+}
+
+/// The routing of a task, and its number of lanes.
+pub(super) fn layout(task: &plan::Task, slots: usize, lockstep: bool) -> (Routing, usize) {
+    // Two lanes for a slot keep it busy while one of them waits for a round trip.
+    let lanes = (2 * slots).min(KEY_GROUPS);
+    match &task.operator {
+        Operator::Group(group) if task.bounded && group.merge_windows.is_none() => {
+            (Routing::Key, lanes.max(LANES_OF_BOUNDED_GROUP))
+        }
+        Operator::Group(_) => (Routing::Key, lanes),
+        Operator::Stage(stage) => match stage.kind {
+            StageKind::Stateful(_) => (Routing::Key, lanes),
+            _ if task.bounded => (Routing::Pool, 1),
+            StageKind::Splittable(_) => (Routing::Spread, lanes),
+            StageKind::Stateless => (Routing::Follow, if lockstep { 1 } else { lanes }),
+        },
+        Operator::Impulse | Operator::TestStream(_) | Operator::View(_) => (Routing::Follow, 1),
+        _ if task.bounded || lockstep => (Routing::Follow, 1),
+        Operator::Shuffle { by_key: true } => (Routing::Key, lanes),
+        Operator::Shuffle { by_key: false } => (Routing::Spread, lanes),
+        Operator::Forward | Operator::Gate(_) => (Routing::Follow, lanes),
+    }
+}
+
+pub(super) struct Task {
+    pub context: Arc<TaskContext>,
+    pub operator: Operator,
+    pub input: Option<ChannelId>,
+    pub outputs: Vec<ChannelId>,
+    pub routing: Routing,
+    pub lanes: Vec<Lane>,
+    /// The lane that is next in turn, for input and for a step.
+    pub turn: usize,
+    pub watermark: Millis,
+    /// Whether it has a step running or wants one.
+    pub active: bool,
+    /// Whether it, or a task between it and the last group before it, is active.
+    pub in_flight: bool,
+    /// The clocks at its input.
+    pub clocks: Clocks,
+    /// The time that an element has lately taken, in seconds.
+    pub cost: f64,
+}
+
+impl Task {
+    pub fn stage(&self) -> Option<&Arc<Stage>> {
+        if let Operator::Stage(stage) = &self.operator { Some(stage) } else { None }
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.stage().is_some_and(|stage| matches!(stage.kind, StageKind::Stateful(_)))
+    }
+
+    /// Whether it reads without end. Such bundles spend much of their time waiting.
+    pub fn is_source(&self) -> bool {
+        !self.context.bounded && self.stage().is_some_and(|stage| matches!(stage.kind, StageKind::Splittable(_)))
+    }
+
+    pub fn receive(&mut self, batch: &Batch, stamp: Millis, from_lane: usize, part: usize) {
+        let lanes = self.lanes.len();
+        if self.routing != Routing::Spread {
+            let lane = if self.routing == Routing::Key { part } else { from_lane % lanes };
+            return self.lanes[lane].push(Item { batch: batch.clone(), stamp });
+        }
+        let share = batch.len().div_ceil(lanes);
+        for start in (0..batch.len()).step_by(share) {
+            self.turn = (self.turn + 1) % lanes;
+            self.lanes[self.turn].push(Item { batch: batch.slice(start..batch.len().min(start + share)), stamp });
+        }
+    }
+
+    pub fn clocks_of(&self, lane: &Lane) -> Clocks {
+        Clocks { watermark: lane.watermark(self.clocks.watermark), ..self.clocks }
+    }
+
+    /// Whether a lane has something due that needs no input.
+    pub fn is_due(&self, lane: &Lane) -> bool {
+        let sides_moved = |seen| match &self.operator {
+            Operator::Gate(gate) => {
+                gate.sides.iter().map(|side| self.context.shared.views[&side.view].revision()).sum::<u64>() != seen
+            }
+            _ => false,
+        };
+        lane.outlook.is_due(&self.clocks_of(lane)) || lane.outlook.waits_for_sides.is_some_and(sides_moved)
+    }
+
+    /// Timers that the watermark has passed go before the elements behind it, except amid the elements of one
+    /// `TestStream` event. Those of the clock take turns with elements, since they may always be due.
+    pub fn timers_go_first(&self, lane: &Lane) -> bool {
+        let clocks = self.clocks_of(lane);
+        let clocks = if lane.passed_over { Clocks { processing: time::MIN, ..clocks } } else { clocks };
+        !self.context.shared.lockstep && lane.outlook.is_due(&clocks)
+    }
+
+    pub fn wants_step(&self, lane: &Lane) -> bool {
+        // Each key costs round trips in each bundle, so with no latency to keep, state waits for large bundles.
+        let gathering = self.context.bounded
+            && self.is_stateful()
+            && self.clocks.watermark != time::END
+            && lane.bytes < QUEUE_BYTES / self.lanes.len();
+        (lane.open == 0 || self.routing == Routing::Pool) && ((lane.has_input() && !gathering) || self.is_due(lane))
+    }
+
+    /// Whether its queues are full: in bytes or, in a stream, with as much work as the latency target allows.
+    pub fn is_congested(&self) -> bool {
+        let settings = &self.context.shared.job.settings;
+        let (bytes, elements) = self.lanes.iter().fold((0, 0), |sum, lane| (sum.0 + lane.bytes, sum.1 + lane.elements));
+        let backlog = elements as f64 * self.cost / settings.slots as f64;
+        bytes >= QUEUE_BYTES
+            || (!self.context.bounded && !self.is_source() && backlog > settings.latency_target.as_secs_f64())
+    }
+
+    pub fn observe(&mut self, elements: usize, took: Duration) {
+        if elements > 0 {
+            let cost = took.as_secs_f64() / elements as f64;
+            // A small bundle is mostly overhead, so a lower cost is believed at once and a higher one slowly.
+            self.cost = cost.min(0.75 * self.cost + 0.25 * cost);
+        }
+    }
+
+    /// What its output watermark may now be. A bounded task promises nothing until it has finished.
+    pub fn reachable_watermark(&self) -> Millis {
+        let input = self.clocks.watermark;
+        let held = self.lanes.iter().map(|lane| lane.watermark(input).min(lane.outlook.hold)).min().unwrap_or(input);
+        match held == time::END && self.lanes.iter().all(Lane::is_finished) {
+            true => time::END,
+            false if self.context.bounded => time::MIN,
+            false => held.min(time::MAX),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The timers of a lane, in the order in which they fire.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Timer, TimerFiring, Window};
+use sponge_plan::TimerDomain;
+use sponge_windows::{Clocks, Holds};
+
+/// A search for timers gives up after this many that have to wait for another bundle, beyond one for each found.
+const MAX_PASSED: usize = 64;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Id {
+    family: usize,
+    key: Box<[u8]>,
+    tag: Box<[u8]>,
+    window: Window,
+}
+
+/// When a timer is due, and then when it was set.
+type Rank = (Millis, u64);
+
+pub(crate) struct Timers {
+    domains: Vec<TimerDomain>,
+    set: HashMap<Arc<Id>, (Rank, TimerFiring)>,
+    /// One for each domain.
+    queues: [BTreeMap<Rank, Arc<Id>>; 3],
+    per_window: HashMap<Window, usize>,
+    holds: Holds,
+    serial: u64,
+}
+
+impl Timers {
+    pub fn new(domains: Vec<TimerDomain>) -> Self {
+        let (set, queues, per_window, holds) = Default::default();
+        Self { domains, set, queues, per_window, holds, serial: 0 }
+    }
+
+    /// Sets a timer to be `due` at a time of its domain, or clears it.
+    pub fn apply(&mut self, family: usize, Timer { key, tag, window, firing }: Timer, due: Millis) {
+        let id = Id { family, key, tag, window };
+        let due = due.min(time::END - 2);
+        if firing.is_some()
+            && self.set.get(&id).is_some_and(|(rank, set)| rank.0 == due && Some(set) == firing.as_ref())
+        {
+            return;
+        }
+        self.remove(&id);
+        let Some(firing) = firing else { return };
+        self.serial += 1;
+        let (id, rank) = (Arc::new(id), (due, self.serial));
+        self.holds.add(firing.hold.min(time::END - 1));
+        *self.per_window.entry(id.window.clone()).or_default() += 1;
+        self.queues[self.domains[family] as usize].insert(rank, id.clone());
+        self.set.insert(id, (rank, firing));
+    }
+
+    fn remove(&mut self, id: &Id) -> Option<TimerFiring> {
+        let (rank, firing) = self.set.remove(id)?;
+        self.queues[self.domains[id.family] as usize].remove(&rank);
+        self.holds.release(firing.hold.min(time::END - 1));
+        if let Entry::Occupied(mut count) = self.per_window.entry(id.window.clone()) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(firing)
+    }
+
+    /// Takes up to `limit` timers that are due: for each key and window, only its first.
+    ///
+    /// When the input has ended, nothing is gained by waiting for the clock, so every timer is due.
+    pub fn take_due(&mut self, clocks: &Clocks, limit: usize) -> Vec<(usize, Timer)> {
+        let passed_by_clock =
+            if clocks.watermark == time::END { time::END } else { clocks.processing.saturating_add(1) };
+        let before = [clocks.watermark, passed_by_clock, clocks.watermark];
+        let due = self.queues.iter().zip(before).flat_map(|(queue, before)| queue.range(..(before, 0)));
+        let (mut cells, mut chosen, mut passed) = (HashSet::default(), Vec::new(), 0);
+        for (_, id) in due {
+            if cells.insert((&id.key, &id.window)) {
+                chosen.push(id.clone());
+            } else {
+                passed += 1;
+            }
+            if chosen.len() == limit || passed > MAX_PASSED + chosen.len() {
+                break;
+            }
+        }
+        let fire = |id: Arc<Id>| {
+            (
+                id.family,
+                Timer { key: id.key.clone(), tag: id.tag.clone(), window: id.window.clone(), firing: self.remove(&id) },
+            )
+        };
+        chosen.into_iter().map(fire).collect()
+    }
+
+    fn next(&self, domain: TimerDomain) -> Option<Millis> {
+        self.queues[domain as usize].first_key_value().map(|(rank, _)| rank.0)
+    }
+
+    /// The earliest timer that the watermark fires.
+    pub fn next_event_time(&self) -> Millis {
+        [TimerDomain::Event, TimerDomain::Expiry]
+            .iter()
+            .filter_map(|domain| self.next(*domain))
+            .min()
+            .unwrap_or(time::END)
+    }
+
+    /// The watermark and the processing time from which a timer is due.
+    pub fn wake_at(&self) -> [Millis; 2] {
+        let processing = self.next(TimerDomain::Processing);
+        let at_end = if processing.is_some() { time::END - 1 } else { time::END };
+        [self.next_event_time().saturating_add(1).min(at_end), processing.unwrap_or(time::END)]
+    }
+
+    pub fn hold(&self) -> Millis {
+        self.holds.earliest()
+    }
+
+    pub fn has_any(&self, window: &Window) -> bool {
+        self.per_window.contains_key(window)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_setting_of_each_timer_fires_once_and_in_order_for_its_key() {
+        for seed in 0..500 {
+            let (mut rng, mut timers) = (fastrand::Rng::with_seed(seed), Timers::new(vec![TimerDomain::Event; 2]));
+            let mut set = BTreeMap::new();
+            for watermark in (0..100).step_by(10).chain([time::END]) {
+                for _ in 0..rng.usize(..40) {
+                    let (key, family, tag, at) = (rng.u8(..3), rng.usize(..2), rng.u8(..60), rng.i64(0..120));
+                    let firing = (rng.u8(..5) > 0).then(|| TimerFiring { at, hold: at - 1, pane: [0x0f].into() });
+                    set.remove(&(key, family, tag));
+                    set.extend(firing.as_ref().map(|_| ((key, family, tag), at)));
+                    timers.apply(
+                        family,
+                        Timer { key: [key].into(), tag: [tag].into(), window: Window::Global, firing },
+                        at,
+                    );
+                }
+                while timers.wake_at()[0] <= watermark.min(time::END - 1) {
+                    let fired = timers.take_due(&Clocks { watermark, processing: 0, synchronized: 0 }, rng.usize(1..5));
+                    let keys: HashSet<_> = fired.iter().map(|(_, timer)| timer.key[0]).collect();
+                    assert!(!fired.is_empty() && keys.len() == fired.len(), "seed {seed}");
+                    for (family, Timer { key, tag, firing, .. }) in fired {
+                        let at = firing.unwrap().at;
+                        assert_eq!(set.remove(&(key[0], family, tag[0])), Some(at), "seed {seed}");
+                        assert!(
+                            at < watermark && set.iter().all(|(id, later)| id.0 != key[0] || *later >= at),
+                            "seed {seed}"
+                        );
+                    }
+                }
+                assert!(set.values().all(|&at| at >= watermark), "seed {seed}");
+                assert_eq!(timers.hold(), set.values().min().map_or(time::END, |at| at - 1), "seed {seed}");
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The unit of work and of commit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use sponge_coders::Batch;
+use sponge_coders::time::{self, Millis};
+use sponge_plan::Function;
+use sponge_sdk_host::{Executor, Session};
+use sponge_windows::Clocks;
+
+use crate::JobError;
+use crate::context::TaskContext;
+use crate::outbox::Outbox;
+
+/// A batch in a queue.
+#[derive(Debug, Clone)]
+pub(crate) struct Item {
+    pub batch: Batch,
+    /// The watermark under which it was sent. It holds the watermark there until it has been processed.
+    pub stamp: Millis,
+}
+
+/// Some input of one lane, and what processing it has produced so far.
+pub(crate) struct Step {
+    pub task: Arc<TaskContext>,
+    /// Chooses among the executors of an environment.
+    pub seat: usize,
+    pub input: Vec<Item>,
+    /// The clocks as they stand before the input.
+    pub clocks: Clocks,
+    /// The lane's watermark behind the input.
+    pub watermark_after: Millis,
+    pub outbox: Outbox,
+    /// Input that goes back to the head of the queue.
+    pub unread: Vec<Item>,
+    /// Restrictions that resume after a delay.
+    pub deferred: Vec<(Item, Duration)>,
+    /// A bundle to finalize after the commit.
+    pub finalize: Option<Session>,
+}
+
+impl Step {
+    pub fn new(task: Arc<TaskContext>, seat: usize, input: Vec<Item>, clocks: Clocks, watermark_after: Millis) -> Self {
+        let (outbox, unread, deferred) = (Outbox::new(&task), Vec::new(), Vec::new());
+        Self { task, seat, input, clocks, watermark_after, outbox, unread, deferred, finalize: None }
+    }
+
+    pub fn executor(&self, function: &Function) -> Arc<dyn Executor> {
+        let executors = &self.task.shared.job.executors[function.environment];
+        executors[self.seat % executors.len()].clone()
+    }
+
+    pub fn clocks_after(&self) -> Clocks {
+        Clocks { watermark: self.watermark_after, ..self.clocks }
+    }
+}
+
+/// What the scheduler knows of a lane's state between steps.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Outlook {
+    /// Where the state holds the output watermark.
+    pub hold: Millis,
+    /// The watermark, processing time and synchronized time from which it wants a step; `END` for never.
+    pub wake_at: [Millis; 3],
+    /// It wants a step once its side inputs have moved on from this revision.
+    pub waits_for_sides: Option<u64>,
+}
+
+impl Outlook {
+    pub const IDLE: Self = Self { hold: time::END, wake_at: [time::END; 3], waits_for_sides: None };
+
+    pub fn is_due(&self, clocks: &Clocks) -> bool {
+        let now = [clocks.watermark, clocks.processing, clocks.synchronized];
+        self.wake_at.iter().zip(now).any(|(&at, now)| at != time::END && at <= now)
+    }
+}
+
+/// The state and the logic of a lane that runs one step at a time.
+pub(crate) trait Operator: Send {
+    /// Processes the step's input, and whatever has become due.
+    fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>>;
+
+    fn outlook(&self) -> Outlook;
+}
+
+/// Runs `work` on this many bytes without holding up the threads that answer SDKs.
+pub(crate) fn compute<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes < 1 << 20 { work() } else { tokio::task::block_in_place(work) }
+}
+
+pub(crate) fn bytes_of(items: &[Item]) -> usize {
+    items.iter().map(|item| item.batch.bytes()).sum()
+}
