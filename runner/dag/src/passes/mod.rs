@@ -1,0 +1,26 @@
+//! The passes, in the order in which they run. Each runs once.
+
+mod expand_splittable;
+pub(crate) mod extract_combiners;
+mod fuse;
+mod lift_windows;
+mod lower_composites;
+mod sink_flattens;
+
+use crate::Dag;
+
+/// A step that reshapes a valid DAG into another.
+pub(crate) struct Pass {
+    pub name: &'static str,
+    pub run: fn(&mut Dag),
+}
+
+pub(crate) const ALL: &[Pass] = &[
+    Pass { name: "lower-composites", run: lower_composites::run },
+    Pass { name: "expand-splittable", run: expand_splittable::run },
+    Pass { name: "extract-combiners", run: extract_combiners::run },
+    // After extraction, which puts a partial combine between a window function and its group.
+    Pass { name: "lift-windows", run: lift_windows::run },
+    Pass { name: "sink-flattens", run: sink_flattens::run },
+    Pass { name: "fuse", run: fuse::run },
+];
