@@ -1,0 +1,124 @@
+//! The preparations and jobs of a service.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sponge_dag::PlanError;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::Status;
+use uuid::Uuid;
+
+use crate::execution::execute;
+use crate::job::{Job, Preparation, Submission};
+use crate::journal::{Journal, is_terminal};
+use crate::options::JobOptions;
+
+const FINISHED_JOBS_KEPT: usize = 200;
+const PREPARATION_KEPT_FOR: Duration = Duration::from_secs(3600);
+/// A status travels in a header, and clients refuse more than 8 KiB of those.
+const STATUS_BYTES: usize = 4000;
+
+pub struct Registry {
+    directory: PathBuf,
+    slots: usize,
+    preparations: Mutex<HashMap<String, Preparation>>,
+    /// Oldest first.
+    jobs: Mutex<Vec<Arc<Job>>>,
+    running: TaskTracker,
+    /// Cancels every job.
+    pub closing: CancellationToken,
+}
+
+impl Registry {
+    pub fn new(directory: PathBuf, slots: usize) -> Self {
+        let (preparations, jobs, running, closing) = Default::default();
+        Self { directory, slots, preparations, jobs, running, closing }
+    }
+
+    /// Plans a job, and returns the id of its preparation.
+    pub fn prepare(&self, submission: Submission) -> Result<String, Status> {
+        let options = JobOptions::parse(&submission.options, self.slots)
+            .map_err(|fault| Status::invalid_argument(shorten(fault)))?;
+        let plan = sponge_dag::plan(&submission.pipeline).map_err(|error| {
+            let message = shorten(error.to_string());
+            match error {
+                PlanError::Malformed(_) => Status::invalid_argument(message),
+                PlanError::Unsupported(_) => Status::failed_precondition(message),
+                PlanError::Internal(_) => Status::internal(message),
+            }
+        })?;
+        let directory = tempfile::Builder::new().prefix("job-").tempdir_in(&self.directory).map_err(|error| {
+            Status::internal(format!("Sponge cannot create a folder in {}: {error}", self.directory.display()))
+        })?;
+        let (id, mut preparations) = (format!("preparation-{}", Uuid::new_v4()), self.preparations.lock());
+        preparations.retain(|_, preparation| preparation.since.elapsed() < PREPARATION_KEPT_FOR);
+        preparations.insert(
+            id.clone(),
+            Preparation { submission, options, plan, directory, staged: false, since: Instant::now() },
+        );
+        Ok(id)
+    }
+
+    /// Takes a preparation out, to stage or to run it.
+    pub fn take(&self, id: &str) -> Result<Preparation, Status> {
+        self.preparations
+            .lock()
+            .remove(id)
+            .ok_or_else(|| Status::not_found(shorten(format!("There is no preparation {id:?}."))))
+    }
+
+    pub fn put_back(&self, id: String, preparation: Preparation) {
+        self.preparations.lock().insert(id, preparation);
+    }
+
+    /// Starts a prepared job, and returns its id.
+    pub fn run(&self, preparation: &str) -> Result<String, Status> {
+        let Preparation { submission, options, mut plan, directory, staged, .. } = self.take(preparation)?;
+        if !staged {
+            plan.environments
+                .iter_mut()
+                .flat_map(|each| &mut each.choices)
+                .for_each(|choice| choice.dependencies.clear());
+        }
+        let (id, journal, cancel) =
+            (format!("job-{}", Uuid::new_v4().simple()), Journal::new(), self.closing.child_token());
+        let job =
+            Arc::new(Job { id, submission, journal, metrics: Arc::default(), cancel, drain: CancellationToken::new() });
+
+        let mut jobs = self.jobs.lock();
+        let is_finished = |job: &Arc<Job>| is_terminal(job.journal.state().state());
+        let surplus = jobs.iter().filter(|job| is_finished(job)).count().saturating_sub(FINISHED_JOBS_KEPT);
+        jobs.extract_if(.., |job| is_finished(job)).take(surplus).for_each(drop);
+        jobs.push(job.clone());
+        self.running.spawn(execute(job.clone(), plan, options, directory));
+        Ok(job.id.clone())
+    }
+
+    pub fn job(&self, id: &str) -> Result<Arc<Job>, Status> {
+        let job = self.jobs.lock().iter().rfind(|job| job.id == id).cloned();
+        job.ok_or_else(|| Status::not_found(shorten(format!("There is no job {id:?}."))))
+    }
+
+    pub fn jobs(&self) -> Vec<Arc<Job>> {
+        self.jobs.lock().clone()
+    }
+
+    /// Cancels every job, and waits until their workers are gone.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+}
+
+fn shorten(mut message: String) -> String {
+    if message.len() > STATUS_BYTES {
+        message.truncate(message.floor_char_boundary(STATUS_BYTES));
+        message.push_str(" [...] `beam-sponge explain` prints all of this.");
+    }
+    message
+}

@@ -1,0 +1,110 @@
+//! Beam's `JobService`.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use sponge_proto::job_api::job_messages_response::Response as Entry;
+use sponge_proto::job_api::job_service_server::JobService;
+use sponge_proto::job_api::job_state::Enum as State;
+use sponge_proto::job_api::{self as api};
+use sponge_proto::pipeline::ApiServiceDescriptor;
+use tonic::{Request, Response, Status};
+
+use crate::job::Submission;
+use crate::registry::Registry;
+use crate::{options, test_stream};
+
+pub type Reply<T> = Result<Response<T>, Status>;
+pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct Api(pub Arc<Registry>);
+
+#[tonic::async_trait]
+impl JobService for Api {
+    type GetStateStreamStream = Replies<api::JobStateEvent>;
+    type GetMessageStreamStream = Replies<api::JobMessagesResponse>;
+
+    async fn prepare(&self, request: Request<api::PrepareJobRequest>) -> Reply<api::PrepareJobResponse> {
+        // The address that this client has reached is one that it can reach again.
+        let url = request.local_addr().map(|address| address.to_string()).unwrap_or_default();
+        let api::PrepareJobRequest { pipeline, pipeline_options, job_name } = request.into_inner();
+        let mut pipeline = pipeline.ok_or_else(|| Status::invalid_argument("The request has no pipeline."))?;
+        test_stream::fetch_events(&mut pipeline).await?;
+        let (registry, submission) =
+            (self.0.clone(), Submission { name: job_name, pipeline, options: pipeline_options.unwrap_or_default() });
+        let planned = tokio::task::spawn_blocking(move || registry.prepare(submission)).await;
+        let id =
+            planned.map_err(|panic| Status::internal(format!("Sponge has a bug; please report it: {panic}")))??;
+        Ok(Response::new(api::PrepareJobResponse {
+            preparation_id: id.clone(),
+            artifact_staging_endpoint: Some(ApiServiceDescriptor { url, authentication: None }),
+            staging_session_token: id,
+        }))
+    }
+
+    async fn run(&self, request: Request<api::RunJobRequest>) -> Reply<api::RunJobResponse> {
+        Ok(Response::new(api::RunJobResponse { job_id: self.0.run(&request.get_ref().preparation_id)? }))
+    }
+
+    async fn get_jobs(&self, _: Request<api::GetJobsRequest>) -> Reply<api::GetJobsResponse> {
+        let job_info = self.0.jobs().into_iter().map(|job| api::JobInfo {
+            job_id: job.id.clone(),
+            job_name: job.submission.name.clone(),
+            pipeline_options: Some(job.submission.options.clone()),
+            state: job.journal.state().state,
+        });
+        Ok(Response::new(api::GetJobsResponse { job_info: job_info.collect() }))
+    }
+
+    async fn get_state(&self, request: Request<api::GetJobStateRequest>) -> Reply<api::JobStateEvent> {
+        Ok(Response::new(self.0.job(&request.get_ref().job_id)?.journal.state()))
+    }
+
+    async fn get_pipeline(&self, request: Request<api::GetJobPipelineRequest>) -> Reply<api::GetJobPipelineResponse> {
+        let job = self.0.job(&request.get_ref().job_id)?;
+        Ok(Response::new(api::GetJobPipelineResponse { pipeline: Some(job.submission.pipeline.clone()) }))
+    }
+
+    async fn cancel(&self, request: Request<api::CancelJobRequest>) -> Reply<api::CancelJobResponse> {
+        let job = self.0.job(&request.get_ref().job_id)?;
+        job.journal.enter(State::Cancelling);
+        job.cancel.cancel();
+        Ok(Response::new(api::CancelJobResponse { state: job.journal.state().state }))
+    }
+
+    async fn drain(&self, request: Request<api::DrainJobRequest>) -> Reply<api::DrainJobResponse> {
+        let job = self.0.job(&request.get_ref().job_id)?;
+        job.journal.enter(State::Draining);
+        job.drain.cancel();
+        Ok(Response::new(api::DrainJobResponse { state: job.journal.state().state }))
+    }
+
+    async fn get_state_stream(&self, request: Request<api::GetJobStateRequest>) -> Reply<Self::GetStateStreamStream> {
+        let entries = self.0.job(&request.get_ref().job_id)?.journal.follow(false);
+        let states = entries
+            .filter_map(async |entry| if let Entry::StateResponse(state) = entry { Some(Ok(state)) } else { None });
+        Ok(Response::new(states.boxed()))
+    }
+
+    async fn get_message_stream(
+        &self,
+        request: Request<api::JobMessagesRequest>,
+    ) -> Reply<Self::GetMessageStreamStream> {
+        let entries = self.0.job(&request.get_ref().job_id)?.journal.follow(true);
+        Ok(Response::new(entries.map(|entry| Ok(api::JobMessagesResponse { response: Some(entry) })).boxed()))
+    }
+
+    async fn get_job_metrics(&self, request: Request<api::GetJobMetricsRequest>) -> Reply<api::GetJobMetricsResponse> {
+        Ok(Response::new(api::GetJobMetricsResponse {
+            metrics: Some(self.0.job(&request.get_ref().job_id)?.metrics.report()),
+        }))
+    }
+
+    async fn describe_pipeline_options(
+        &self,
+        _: Request<api::DescribePipelineOptionsRequest>,
+    ) -> Reply<api::DescribePipelineOptionsResponse> {
+        Ok(Response::new(api::DescribePipelineOptionsResponse { options: options::descriptors() }))
+    }
+}

@@ -1,0 +1,85 @@
+//! `beam-sponge serve`.
+
+use std::io::Write;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sponge_proto::job_api::artifact_staging_service_server::ArtifactStagingServiceServer;
+use sponge_proto::job_api::job_service_server::JobServiceServer;
+use tokio::net::TcpListener;
+use tonic::transport::server::TcpIncoming;
+
+use crate::registry::Registry;
+use crate::rpc::Api;
+
+/// How long clients have to read the last state of their jobs.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+#[derive(Debug, clap::Args)]
+pub struct ServeArgs {
+    /// Where to listen. Whoever can connect can run any code as this user
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8099")]
+    listen: String,
+    /// Where jobs keep their staged files [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The number of cores that a job uses [default: all]
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZeroU16>,
+    /// Stop when standard input closes, as it does when the parent process ends
+    #[arg(long)]
+    exit_with_stdin: bool,
+}
+
+pub async fn serve(args: ServeArgs) -> Result<()> {
+    let parent = std::path::absolute(args.data_dir.unwrap_or_else(std::env::temp_dir))?;
+    let directory = std::fs::create_dir_all(&parent)
+        .and_then(|()| tempfile::Builder::new().prefix("beam-sponge-").tempdir_in(&parent))
+        .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let registry =
+        Arc::new(Registry::new(directory.path().into(), args.slots.map_or_else(cores, |slots| slots.get().into())));
+
+    let told_to_stop = stop_request(args.exit_with_stdin)?;
+    let listener =
+        TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    writeln!(std::io::stdout(), "Listening on {}", listener.local_addr()?)?;
+
+    let closed = registry.closing.clone().cancelled_owned();
+    let server = sponge_sdk_host::grpc_server()
+        .add_service(JobServiceServer::new(Api(registry.clone())).max_decoding_message_size(usize::MAX))
+        .add_service(ArtifactStagingServiceServer::new(Api(registry.clone())).max_decoding_message_size(usize::MAX))
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closed);
+    let server = tokio::spawn(server);
+    told_to_stop.await;
+    registry.close().await;
+    let _ = tokio::time::timeout(LAST_WORDS, server).await;
+    Ok(())
+}
+
+/// Catches the signals from now on.
+fn stop_request(with_stdin: bool) -> Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let signalled = {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        async move {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        }
+    };
+    #[cfg(not(unix))]
+    let signalled = async { drop(tokio::signal::ctrl_c().await) };
+    let end_of_input = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+    Ok(async move {
+        tokio::select! {
+            () = signalled => {}
+            _ = end_of_input, if with_stdin => {}
+        }
+    })
+}
