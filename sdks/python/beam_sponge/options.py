@@ -1,0 +1,43 @@
+"""The pipeline options that Sponge adds to Beam's."""
+
+import argparse
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+
+class SpongeOptions(PipelineOptions):
+    """Job settings, whose defaults are the service's, and settings of this client."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--latency_target",
+            type=float,
+            help="Seconds that an element should take to cross a streaming pipeline.",
+        )
+        parser.add_argument("--max_bundle_size", type=int, help="Most elements in one bundle.")
+        parser.add_argument(
+            "--bundle_retries",
+            type=int,
+            help="How often a failed bundle runs again before the job fails.",
+        )
+        parser.add_argument(
+            "--sdk_start_timeout",
+            type=float,
+            help="Seconds to wait for an SDK worker to connect.",
+        )
+        parser.add_argument(
+            "--sponge_slots",
+            type=int,
+            help="Slots of the private service, with an SDK process each. Default: one per core.",
+        )
+        parser.add_argument(
+            "--fresh_workers",
+            action="store_true",
+            help="Start each SDK process as a new interpreter, never as a fork of this one.",
+        )
+        parser.add_argument(
+            "--save_pipeline",
+            metavar="FILE",
+            help="Also write the pipeline to FILE, for `beam-sponge explain`.",
+        )

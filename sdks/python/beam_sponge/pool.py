@@ -1,0 +1,173 @@
+"""Worker pools, which the service asks for SDK workers on the launching machine."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+
+import grpc
+from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions
+from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
+from apache_beam.portability.api import beam_fn_api_pb2_grpc as fn_api_grpc
+from apache_beam.runners.worker import sdk_worker_main, worker_pool_main
+from apache_beam.utils import thread_pool_executor
+
+from beam_sponge.forks import ForkServer
+from beam_sponge.program import find_program
+from beam_sponge.workspace import Process, Workspace
+
+# How long a worker that is told to stop has for its DoFns' teardown.
+_TEARDOWN_SECONDS = 10
+# A worker creates this file once it has connected.
+_READY_FILE = "ready"
+
+
+@contextlib.contextmanager
+def serve(pool: fn_api_grpc.BeamFnExternalWorkerPoolServicer) -> Iterator[str]:
+    """Serves a pool on a free loopback port, and gives its address."""
+    # The standard executor refuses work once the main thread ends, before jobs are cancelled.
+    server = grpc.server(thread_pool_executor.shared_unbounded_instance())
+    fn_api_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        server.stop(grace=None).wait()
+
+
+def thread_pool(options: PipelineOptions) -> fn_api_grpc.BeamFnExternalWorkerPoolServicer:
+    """Beam's loopback pool, whose workers are threads of this process."""
+    return worker_pool_main.BeamFnExternalWorkerPoolServicer(
+        state_cache_size=sdk_worker_main._get_state_cache_size_bytes(options),
+        data_buffer_time_limit_ms=sdk_worker_main._get_data_buffer_time_limit_ms(
+            options.view_as(DebugOptions).experiments or []
+        ),
+    )
+
+
+class ProcessPool(fn_api_grpc.BeamFnExternalWorkerPoolServicer):
+    """Starts each worker as a process with our interpreter, imports, folder and environment.
+
+    Workers come from `forks` if it is given, else from `beam-sponge boot`. The service cannot
+    see a process die before it connects, so the pool reports that through `start_failure`.
+    """
+
+    def __init__(
+        self, workspace: Workspace, forks: ForkServer | None, start_failure: Future[str]
+    ) -> None:
+        self._workspace = workspace
+        self._forks = forks
+        self._start_failure = start_failure
+        self._program = find_program()
+        self._cwd = os.getcwd()
+        self._env = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+            "SPONGE_PYTHON": sys.executable,
+            "SPONGE_PYTHON_MAIN": "beam_sponge.worker",
+        }
+        self._lock = threading.Lock()
+        self._started: list[_Worker] = []
+        self._by_id: dict[str, _Worker] = {}
+
+    def StartWorker(
+        self, request: fn_api.StartWorkerRequest, context: grpc.ServicerContext
+    ) -> fn_api.StartWorkerResponse:
+        with self._lock:
+            home = self._workspace.path / f"worker-{len(self._started)}"
+            try:
+                home.mkdir(exist_ok=True)
+                process = self._spawn(request, home)
+            except OSError as error:
+                return fn_api.StartWorkerResponse(error=f"cannot start an SDK process: {error}")
+            worker = _Worker(self._workspace, process, home / _READY_FILE, self._fail)
+            self._started.append(worker)
+            self._by_id[request.worker_id] = worker
+        return fn_api.StartWorkerResponse()
+
+    def StopWorker(
+        self, request: fn_api.StopWorkerRequest, context: grpc.ServicerContext
+    ) -> fn_api.StopWorkerResponse:
+        with self._lock:
+            if worker := self._by_id.pop(request.worker_id, None):
+                worker.stop()
+        return fn_api.StopWorkerResponse()
+
+    def close(self) -> None:
+        """Stops every worker and waits for it. The pool must no longer be served."""
+        for worker in self._by_id.values():
+            worker.stop()
+        for worker in self._started:
+            worker.join()
+
+    def _spawn(self, request: fn_api.StartWorkerRequest, home: Path) -> Process:
+        env = {"WORKER_ID": request.worker_id, "SPONGE_READY_FILE": str(home / _READY_FILE)}
+        if self._forks:
+            return self._forks.fork(request.provision_endpoint.url, env)
+        return subprocess.Popen(
+            [
+                self._program,
+                "boot",
+                f"--id={request.worker_id}",
+                f"--provision_endpoint={request.provision_endpoint.url}",
+                f"--semi_persist_dir={home}",
+            ],
+            cwd=self._cwd,
+            env={**self._env, **env},
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def _fail(self, reason: str) -> None:
+        with self._lock:
+            if not self._start_failure.done():
+                self._start_failure.set_result(reason)
+
+
+class _Worker:
+    """One SDK process, and the thread that waits for it."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        process: Process,
+        ready_file: Path,
+        on_start_failure: Callable[[str], None],
+    ) -> None:
+        workspace.watch(process)
+        self._workspace = workspace
+        self._process = process
+        self._ready_file = ready_file
+        self._on_start_failure = on_start_failure
+        self._stopping = False
+        self._deadline = threading.Timer(_TEARDOWN_SECONDS, self._process.kill)
+        self._deadline.daemon = True
+        self._waiter = threading.Thread(target=self._wait, name="sponge-worker", daemon=True)
+        self._waiter.start()
+
+    def stop(self) -> None:
+        """A connected worker exits when its control stream ends; any other has nothing to save."""
+        self._stopping = True
+        if self._ready_file.exists():
+            # No thread can start while the interpreter exits.
+            with contextlib.suppress(RuntimeError):
+                self._deadline.start()
+                return
+        self._process.kill()
+
+    def join(self) -> None:
+        self._waiter.join()
+
+    def _wait(self) -> None:
+        status = self._workspace.wait(self._process)
+        self._deadline.cancel()
+        if not self._stopping and not self._ready_file.exists():
+            self._on_start_failure(
+                f"An SDK process exited with status {status} before it connected. "
+                "Its own error is above, on standard error."
+            )

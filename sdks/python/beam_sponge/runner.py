@@ -1,0 +1,152 @@
+"""The runner: prepares a pipeline's options and workers, and submits it."""
+
+import contextlib
+import copy
+import ipaddress
+import sys
+from concurrent.futures import Future
+from pathlib import Path
+
+import grpc
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    PortableOptions,
+    SetupOptions,
+    StandardOptions,
+    WorkerOptions,
+)
+from apache_beam.portability.api import beam_artifact_api_pb2_grpc as artifact_api_grpc
+from apache_beam.portability.api import beam_job_api_pb2 as job_api
+from apache_beam.portability.api import beam_job_api_pb2_grpc as job_api_grpc
+from apache_beam.portability.api import beam_runner_api_pb2 as runner_api
+from apache_beam.runners.portability import artifact_service
+from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
+from apache_beam.runners.runner import PipelineRunner
+from apache_beam.transforms.environments import Environment
+
+from beam_sponge import environments
+from beam_sponge.options import SpongeOptions
+from beam_sponge.progress import ProgressLine
+from beam_sponge.result import JobError, SpongeResult
+from beam_sponge.service import PrivateService
+
+_STATE_CACHE_MB = 100
+
+
+class SpongeRunner(PipelineRunner):
+    """Runs a pipeline on the service at ``--job_endpoint``, or else on a private one."""
+
+    def default_environment(self, options: PipelineOptions) -> Environment:
+        options.view_as(SetupOptions).sdk_location = "container"  # Workers have their own SDK.
+        return environments.declare(options)
+
+    def run_portable_pipeline(
+        self, pipeline: runner_api.Pipeline, options: PipelineOptions
+    ) -> SpongeResult:
+        options = _job_options(options)
+        sponge = options.view_as(SpongeOptions)
+        # The service lifts combiners itself, so Beam's own rewrites run only on request.
+        if options.view_as(DebugOptions).lookup_experiment("pre_optimize"):
+            pipeline = PortableRunner._optimize_pipeline(pipeline, options)
+
+        with contextlib.ExitStack() as resources:
+            endpoint = options.view_as(PortableOptions).job_endpoint
+            start_failure: Future[str] = Future()
+            needs_our_workers = environments.bind(
+                pipeline,
+                options,
+                local=not endpoint or _is_loopback(endpoint),
+                resources=resources,
+                start_failure=start_failure,
+            )
+            if sponge.save_pipeline:
+                Path(sponge.save_pipeline).write_bytes(pipeline.SerializeToString())
+            if not endpoint:
+                private = PrivateService(sponge.sponge_slots)
+                resources.callback(private.close)
+                endpoint = private.endpoint
+            channel = resources.enter_context(_connect(endpoint))
+            job_id = _submit(channel, endpoint, pipeline, options)
+            batch = not options.view_as(StandardOptions).streaming
+            return SpongeResult(
+                job_api_grpc.JobServiceStub(channel),
+                job_id,
+                resources.pop_all(),
+                tethered=needs_our_workers or not options.view_as(PortableOptions).job_endpoint,
+                start_failure=start_failure,
+                progress=ProgressLine(sys.stderr) if batch and sys.stderr.isatty() else None,
+            )
+
+
+def _job_options(options: PipelineOptions) -> PipelineOptions:
+    """A copy of the user's options, as the service and the workers should see them."""
+    standard = options.view_as(StandardOptions)
+    runner = standard.runner
+    # Other SDKs would try to load a runner of this name, and a runner object may not be copied.
+    standard.runner = None
+    try:
+        options = copy.deepcopy(options)
+    finally:
+        standard.runner = runner
+    # Beam's default of no cache makes each read of state or of a side input a round trip.
+    worker = options.view_as(WorkerOptions)
+    given = any(flag.startswith("--max_cache_memory_usage_mb") for flag in options._flags or ())
+    if not worker.max_cache_memory_usage_mb and not given:
+        worker.max_cache_memory_usage_mb = _STATE_CACHE_MB
+    return options
+
+
+def _is_loopback(endpoint: str) -> bool:
+    host = endpoint.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _connect(endpoint: str) -> grpc.Channel:
+    return grpc.insecure_channel(
+        endpoint,
+        options=[
+            ("grpc.max_send_message_length", -1),
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.max_metadata_size", 1 << 20),  # A refusal lists all of its reasons.
+            ("grpc.enable_http_proxy", int(not _is_loopback(endpoint))),
+        ],
+    )
+
+
+def _submit(
+    channel: grpc.Channel, endpoint: str, pipeline: runner_api.Pipeline, options: PipelineOptions
+) -> str:
+    """Prepares, stages and starts a job, and returns its id."""
+    service = job_api_grpc.JobServiceStub(channel)
+    portable = options.view_as(PortableOptions)
+    request = job_api.PrepareJobRequest(
+        job_name=options.view_as(GoogleCloudOptions).job_name or Path(sys.argv[0]).stem or "job",
+        pipeline=pipeline,
+        pipeline_options=JobServiceHandle.encode_pipeline_options(
+            options.get_all_options(retain_unknown_options=True)
+        ),
+    )
+    try:
+        prepared = service.Prepare(request, timeout=portable.job_server_timeout)
+        with _connect(portable.artifact_endpoint or endpoint) as staging:
+            artifact_service.offer_artifacts(
+                artifact_api_grpc.ArtifactStagingServiceStub(staging),
+                artifact_service.ArtifactRetrievalService(
+                    artifact_service.BeamFilesystemHandler(None).file_reader
+                ),
+                prepared.staging_session_token,
+            )
+        started = service.Run(job_api.RunJobRequest(preparation_id=prepared.preparation_id))
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.UNAVAILABLE:
+            raise JobError(
+                f"No job service answers at {endpoint}. Start one with `beam-sponge serve`, or "
+                f"leave out --job_endpoint to get a private one. ({error.details()})"
+            ) from None
+        raise JobError(f"The job was refused ({error.code().name}): {error.details()}") from None
+    return str(started.job_id)

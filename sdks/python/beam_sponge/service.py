@@ -1,0 +1,69 @@
+"""A job service that lives no longer than the process that started it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from typing import IO
+
+from beam_sponge.program import find_program
+
+_READY = "Listening on "
+_STOP_SECONDS = 30
+
+
+class PrivateService:
+    """Runs ``beam-sponge serve`` on a free loopback port, given by `endpoint`."""
+
+    def __init__(self, slots: int | None = None, env: Mapping[str, str] | None = None) -> None:
+        command = [find_program(), "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin"]
+        if slots is not None:
+            command += ["--slots", str(slots)]
+        # In a session of its own, the service is out of reach of the terminal's Ctrl-C, so the
+        # job is cancelled in order. If we die, its standard input closes and it exits.
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"SPONGE_PYTHON": sys.executable, **os.environ, **(env or {})},
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        output = self._process.stdout
+        assert output is not None
+        line = output.readline()
+        if not line.startswith(_READY):
+            self.close()
+            output.close()
+            raise RuntimeError(
+                f"`{' '.join(command)}` did not start (exit status {self._process.returncode}). "
+                f"{line}".strip()
+            )
+        self.endpoint = line.removeprefix(_READY).strip()
+        threading.Thread(target=_relay, args=(output,), name="sponge-output", daemon=True).start()
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        """Stops the service, which cancels its jobs and removes its files."""
+        self._process.terminate()
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+
+def _relay(output: IO[str]) -> None:
+    """Passes on what is printed by the SDK processes that the service starts itself."""
+    with output:
+        for line in output:
+            # Reading must go on when our own output is closed, or those processes would block.
+            with contextlib.suppress(OSError, ValueError):
+                print(line, end="", flush=True)

@@ -1,0 +1,116 @@
+"""The main module of an SDK process: Beam's harness, tuned for a process that does nothing else."""
+
+import atexit
+import gc
+import io
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+# Bundles allocate many short-lived containers and few cycles. At CPython's default threshold
+# the collector walks the buffered elements again and again.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
+# The tuning reaches into the harness, so any other release of Beam runs as it comes.
+_TUNED_RELEASES = ("2.77.",)
+
+# Warnings that Beam's harness gives at every start, though nothing is wrong.
+_ROUTINE_WARNINGS = ("No session file found", "No semi_persistent_directory", "Discarding ")
+
+
+def main() -> NoReturn:
+    """Runs in a new interpreter, with the environment that `beam-sponge boot` has set up."""
+    # `python -m` puts the working folder first; the launching process's own path is next.
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    _prepare_process()
+    _run_harness(os.environ)
+
+
+def run_forked(provision_endpoint: str) -> NoReturn:
+    """Runs in a copy of the launching process, which needs no staged file."""
+    _prepare_process()
+    import grpc
+    from apache_beam.portability.api import beam_provision_api_pb2 as provision_api
+    from apache_beam.portability.api import beam_provision_api_pb2_grpc as provision_api_grpc
+    from apache_beam.runners.worker.worker_id_interceptor import WorkerIdInterceptor
+    from google.protobuf import json_format, text_format
+
+    worker_id = os.environ["WORKER_ID"]
+    WorkerIdInterceptor._worker_id = worker_id  # Beam reads the variable when it is imported.
+    with grpc.insecure_channel(provision_endpoint, [("grpc.max_receive_message_length", -1)]) as to:
+        request = provision_api.GetProvisionInfoRequest()
+        response = provision_api_grpc.ProvisionServiceStub(to).GetProvisionInfo(
+            request, metadata=[("worker_id", worker_id)]
+        )
+    info = response.info
+    _run_harness(
+        {
+            "WORKER_ID": worker_id,
+            "PIPELINE_OPTIONS": json_format.MessageToJson(info.pipeline_options),
+            "RUNNER_CAPABILITIES": " ".join(info.runner_capabilities),
+            "CONTROL_API_SERVICE_DESCRIPTOR": text_format.MessageToString(info.control_endpoint),
+            "LOGGING_API_SERVICE_DESCRIPTOR": text_format.MessageToString(info.logging_endpoint),
+        }
+    )
+
+
+def _prepare_process() -> None:
+    gc.disable()
+    # Whole lines, at once: several workers share this output.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
+    # Logs go to the service. With no handler yet, the first one would add standard error too.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.getLogger("apache_beam.runners.worker.sdk_worker_main").addFilter(_is_news)
+    logging.getLogger("apache_beam.options.pipeline_options").addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_ROUTINE_WARNINGS)
+
+
+def _tune_harness() -> None:
+    from apache_beam.version import __version__
+
+    if __version__.startswith(_TUNED_RELEASES):
+        from beam_sponge import fanout, shortcuts, state
+
+        for tuning in (fanout, shortcuts, state):
+            tuning.install()
+
+
+def _run_harness(environment: Mapping[str, str]) -> NoReturn:
+    import grpc
+    from apache_beam.runners.worker import sdk_worker_main
+
+    _tune_harness()
+    log_handler, harness, _ = sdk_worker_main.create_harness(environment)
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.enable()
+
+    if ready_file := os.environ.pop("SPONGE_READY_FILE", None):
+        Path(ready_file).touch()
+    try:
+        harness.run()
+    except grpc.RpcError:
+        status = 1  # The service has gone or has given this worker up, and reports why.
+    else:
+        status = 0
+        if log_handler:
+            log_handler.close()
+            logging.getLogger().removeHandler(log_handler)
+        atexit._run_exitfuncs()
+
+    # Dismantling the interpreter is slow, and waits for threads that a cancelled bundle left.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()
