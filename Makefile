@@ -1,0 +1,103 @@
+# `make demo` and `make test` install what they need. They expect Rust and Python 3.11 or later;
+# the tests and the benchmarks also expect Go, and the tests a JDK and Maven.
+
+PYTHON ?= python3
+PRISM_VERSION := v2.77.0
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+VENV := $(CURDIR)/.venv
+CACHE := $(CURDIR)/.cache
+PRISM ?= $(CACHE)/prism-$(PRISM_VERSION)/prism
+PYTEST := ci/offline $(VENV)/bin/python -m pytest
+
+export SPONGE_PYTHON := $(VENV)/bin/python
+export SPONGE_BIN := $(TARGET)/debug/beam-sponge
+export AWS_EC2_METADATA_DISABLED := true
+
+.NOTPARALLEL:
+.PHONY: build demo test lint test-rust test-python test-java test-go conformance \
+	conformance-python conformance-java conformance-go package-test bench venv dev-build \
+	setup-java setup-go
+
+build:
+	cargo build --locked --release --all-features --bin beam-sponge
+
+demo: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+demo: venv
+	cargo build --locked --release --bin beam-sponge
+	@rm -rf $(CACHE)/demo
+	@echo; echo "== Beam's wordcount, on LICENSE"
+	$(SPONGE_PYTHON) -m apache_beam.examples.wordcount --runner=beam_sponge.SpongeRunner \
+		--input=LICENSE --output=$(CACHE)/demo/counts --default_sdk_harness_log_level=WARNING
+	@echo "The ten most common words:"
+	@sort -t: -k2,2nr $(CACHE)/demo/counts-* | sed -n 1,10p
+	@echo; echo "== A live stream of sensor readings, averaged in windows of two seconds"
+	$(SPONGE_PYTHON) examples/streaming_sensors.py --runner=beam_sponge.SpongeRunner
+
+test: lint test-rust test-python test-java test-go
+
+lint: venv setup-java setup-go
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-features --all-targets -- -D warnings
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	ci/java/run lint
+	ci/go/run lint
+
+# The Rust tests read Beam's standard_coders.yaml and trigger_transcripts.yaml from its package.
+test-rust: venv dev-build
+	SPONGE_BEAM_DIR="$$(echo $(VENV)/lib/python*/site-packages/apache_beam)" \
+		cargo test --locked --workspace --all-features
+
+test-python: venv dev-build
+	$(PYTEST) -m "not conformance"
+	ci/python/beam-suites quick
+
+test-java: setup-java dev-build
+	ci/java/run quick
+
+test-go: setup-go dev-build
+	ci/go/run quick
+
+conformance: conformance-python conformance-java conformance-go
+
+conformance-python: venv dev-build
+	$(PYTEST)
+	ci/python/beam-suites full
+
+conformance-java: setup-java dev-build
+	ci/java/run full
+
+conformance-go: setup-go dev-build
+	ci/go/run full
+
+package-test: venv
+	CARGO_TARGET_DIR=$(TARGET) ci/package-test
+
+# For example: make bench BENCH="--workloads sessions --scale 0.1"
+bench: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+bench: venv build $(PRISM)
+	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_bench --prism $(PRISM) $(BENCH)
+
+# With the test targets, so that dependencies get the same features as in `cargo test`.
+dev-build:
+	cargo build --locked --workspace --all-features --all-targets
+
+setup-java: venv
+	ci/java/run setup
+
+setup-go: venv
+	ci/go/run setup
+
+venv: $(VENV)/installed
+
+# The path file makes `beam_sponge` importable from the checkout, with no build.
+$(VENV)/installed: ci/requirements.txt
+	test -x $(SPONGE_PYTHON) || $(PYTHON) -m venv $(VENV)
+	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
+	echo $(CURDIR)/sdks/python > "$$(echo $(VENV)/lib/python*/site-packages)/beam_sponge.pth"
+	touch $@
+
+$(CACHE)/prism-$(PRISM_VERSION)/prism:
+	GOBIN=$(@D) go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(PRISM_VERSION)
