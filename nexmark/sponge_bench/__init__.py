@@ -1,0 +1,1 @@
+"""Benchmarks of Beam Python pipelines on Sponge and on its peers."""
