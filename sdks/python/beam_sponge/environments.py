@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -46,11 +47,13 @@ def bind(
     local: bool,
     resources: contextlib.ExitStack,
     start_failure: Future[str],
+    offloads: Callable[[], bool] = lambda: False,
 ) -> bool:
     """Fills in the placeholders, and tells whether any worker now depends on this process.
 
-    `local` says that the service is on this machine. What must last as long as the job
-    goes into `resources`. Call this before opening any channel, so that workers can be forked.
+    `local` says that workers may come from this process, unless `offloads` then finds that cloud
+    functions must be able to start them. What must last as long as the job goes into `resources`.
+    Call this before opening any channel, so that workers can be forked; `offloads` may open one.
     """
     everything = list(pipeline.components.environments.values())
     threaded = [env for env in everything if env.urn == python_urns.EMBEDDED_PYTHON_LOOPBACK]
@@ -67,6 +70,10 @@ def bind(
             forks = ForkServer.start()
         if forks:
             resources.callback(forks.close)
+        if local and offloads():
+            local = False
+            if forks:
+                forks.close()
         workspace = resources.enter_context(contextlib.closing(Workspace()))
         dependencies = _dependencies(options, workspace.path, local)
         for env in ours:

@@ -92,6 +92,8 @@ class ForkServer:
 
     def close(self) -> None:
         """Ends the server. Its workers must have been waited for."""
+        if self._orders.fileno() < 0:
+            return  # By now its id may be another process's.
         self._orders.close()
         with contextlib.suppress(ProcessLookupError, ChildProcessError):
             os.kill(self._pid, signal.SIGKILL)

@@ -27,6 +27,31 @@ class SpongeOptions(PipelineOptions):
             help="Seconds to wait for an SDK worker to connect.",
         )
         parser.add_argument(
+            "--max_functions",
+            type=int,
+            help="Most cloud functions that work for a streaming job at once. 0: never offload.",
+        )
+        parser.add_argument(
+            "--max_dollars_per_hour",
+            type=float,
+            help="Highest rate at which the job's functions may bill.",
+        )
+        parser.add_argument(
+            "--warm_functions",
+            type=int,
+            help="How many functions are kept set up for a burst.",
+        )
+        parser.add_argument(
+            "--recovery_deadline",
+            type=float,
+            help="Seconds in which a backlog should be gone.",
+        )
+        parser.add_argument(
+            "--local_cloud",
+            action="store_true",
+            help="Let the private service offload to a stand-in for AWS Lambda on this machine.",
+        )
+        parser.add_argument(
             "--sponge_slots",
             type=int,
             help="Slots of the private service, with an SDK process each. Default: one per core.",

@@ -47,24 +47,32 @@ class SpongeRunner(PipelineRunner):
     ) -> SpongeResult:
         options = _job_options(options)
         sponge = options.view_as(SpongeOptions)
+        endpoint = options.view_as(PortableOptions).job_endpoint
+        if endpoint and sponge.local_cloud:
+            raise ValueError(
+                "--local_cloud is for a private service, so it cannot go with --job_endpoint. "
+                "Leave one out; your own service takes `beam-sponge serve --local-cloud`."
+            )
         # The service lifts combiners itself, so Beam's own rewrites run only on request.
         if options.view_as(DebugOptions).lookup_experiment("pre_optimize"):
             pipeline = PortableRunner._optimize_pipeline(pipeline, options)
 
         with contextlib.ExitStack() as resources:
-            endpoint = options.view_as(PortableOptions).job_endpoint
             start_failure: Future[str] = Future()
+            streams = _is_streaming(pipeline, options)
+            on_this_machine = not endpoint or _is_loopback(endpoint)
             needs_our_workers = environments.bind(
                 pipeline,
                 options,
-                local=not endpoint or _is_loopback(endpoint),
+                local=on_this_machine and not (streams and sponge.local_cloud),
                 resources=resources,
                 start_failure=start_failure,
+                offloads=lambda: streams and _endpoint_offloads(options),
             )
             if sponge.save_pipeline:
                 Path(sponge.save_pipeline).write_bytes(pipeline.SerializeToString())
             if not endpoint:
-                private = PrivateService(sponge.sponge_slots)
+                private = PrivateService(sponge.sponge_slots, local_cloud=sponge.local_cloud)
                 resources.callback(private.close)
                 endpoint = private.endpoint
             channel = resources.enter_context(_connect(endpoint))
@@ -96,6 +104,29 @@ def _job_options(options: PipelineOptions) -> PipelineOptions:
     if not worker.max_cache_memory_usage_mb and not given:
         worker.max_cache_memory_usage_mb = _STATE_CACHE_MB
     return options
+
+
+def _is_streaming(pipeline: runner_api.Pipeline, options: PipelineOptions) -> bool:
+    return bool(options.view_as(StandardOptions).streaming) or any(
+        collection.is_bounded == runner_api.IsBounded.UNBOUNDED
+        for collection in pipeline.components.pcollections.values()
+    )
+
+
+def _endpoint_offloads(options: PipelineOptions) -> bool:
+    """Whether the service at ``--job_endpoint`` has a cloud, and the job may use it."""
+    portable = options.view_as(PortableOptions)
+    if not portable.job_endpoint or options.view_as(SpongeOptions).max_functions == 0:
+        return False
+    try:
+        with _connect(portable.job_endpoint) as channel:
+            described = job_api_grpc.JobServiceStub(channel).DescribePipelineOptions(
+                job_api.DescribePipelineOptionsRequest(), timeout=portable.job_server_timeout
+            )
+    except grpc.RpcError:
+        return False  # Submitting will fail too, and say why.
+    defaults = {option.name: option.default_value for option in described.options}
+    return float(defaults.get("max_functions") or 0) > 0
 
 
 def _is_loopback(endpoint: str) -> bool:

@@ -17,17 +17,27 @@ _STOP_SECONDS = 30
 class PrivateService:
     """Runs ``beam-sponge serve`` on a free loopback port, given by `endpoint`."""
 
-    def __init__(self, slots: int | None = None, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        slots: int | None = None,
+        env: Mapping[str, str] | None = None,
+        *,
+        local_cloud: bool = False,
+    ) -> None:
         command = [find_program(), "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin"]
         if slots is not None:
             command += ["--slots", str(slots)]
+        defaults = {"SPONGE_PYTHON": sys.executable}
+        if local_cloud:
+            command.append("--local-cloud")
+            defaults["SPONGE_PYTHON_MAIN"] = "beam_sponge.worker"
         # In a session of its own, the service is out of reach of the terminal's Ctrl-C, so the
         # job is cancelled in order. If we die, its standard input closes and it exits.
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={"SPONGE_PYTHON": sys.executable, **os.environ, **(env or {})},
+            env={**defaults, **os.environ, **(env or {})},
             text=True,
             errors="replace",
             start_new_session=True,

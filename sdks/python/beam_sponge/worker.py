@@ -20,6 +20,12 @@ _TUNED_RELEASES = ("2.77.",)
 # Warnings that Beam's harness gives at every start, though nothing is wrong.
 _ROUTINE_WARNINGS = ("No session file found", "No semi_persistent_directory", "Discarding ")
 
+# At every start it also logs all pipeline options, which are long and may hold secrets.
+_OPTIONS_DUMP = "Pipeline_options: "
+
+# Longer than any sandbox lives, and short enough for a thread to wait that long.
+_SANDBOX_IDLE_SECONDS = 30 * 24 * 3600
+
 
 def main() -> NoReturn:
     """Runs in a new interpreter, with the environment that `beam-sponge boot` has set up."""
@@ -70,7 +76,7 @@ def _prepare_process() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(_ROUTINE_WARNINGS)
+    return not str(record.msg).startswith((*_ROUTINE_WARNINGS, _OPTIONS_DUMP))
 
 
 def _tune_harness() -> None:
@@ -83,11 +89,20 @@ def _tune_harness() -> None:
             tuning.install()
 
 
+def _keep_idle_dofns() -> None:
+    """Beam tears DoFns down after an idle minute, but a warm function is frozen for longer."""
+    from apache_beam.runners.worker import sdk_worker
+
+    sdk_worker.DEFAULT_BUNDLE_PROCESSOR_CACHE_SHUTDOWN_THRESHOLD_S = _SANDBOX_IDLE_SECONDS
+
+
 def _run_harness(environment: Mapping[str, str]) -> NoReturn:
     import grpc
     from apache_beam.runners.worker import sdk_worker_main
 
     _tune_harness()
+    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+        _keep_idle_dofns()
     log_handler, harness, _ = sdk_worker_main.create_harness(environment)
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
@@ -113,4 +128,7 @@ def _run_harness(environment: Mapping[str, str]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main()
+    # A main session that dill has saved overwrites the globals of `__main__`.
+    from beam_sponge import worker
+
+    worker.main()

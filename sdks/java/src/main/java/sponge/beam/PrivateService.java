@@ -39,12 +39,15 @@ final class PrivateService implements AutoCloseable {
   }
 
   /** Starts the given program; if null, {@code $SPONGE_BIN} or {@code beam-sponge} on the PATH. */
-  static PrivateService start(String program) throws IOException {
+  static PrivateService start(String program, boolean localCloud) throws IOException {
     if (program == null) {
       program = System.getenv().getOrDefault("SPONGE_BIN", "beam-sponge");
     }
     ProcessBuilder builder =
         new ProcessBuilder(program, "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin");
+    if (localCloud) {
+      builder.command().add("--local-cloud");
+    }
     // Staged classes are sure to load on the JVM that submits them.
     Path java = Path.of(System.getProperty("java.home"), "bin", "java");
     builder.environment().putIfAbsent("SPONGE_JAVA", java.toString());

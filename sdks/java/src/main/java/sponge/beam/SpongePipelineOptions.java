@@ -1,5 +1,6 @@
 package sponge.beam;
 
+import org.apache.beam.sdk.options.Default;
 import org.apache.beam.sdk.options.Description;
 import org.apache.beam.sdk.options.StreamingOptions;
 
@@ -31,4 +32,30 @@ public interface SpongePipelineOptions extends StreamingOptions {
   Double getSdkStartTimeout();
 
   void setSdkStartTimeout(Double seconds);
+
+  @Description("The most cloud functions that work for a streaming job at once. 0: never offload.")
+  Integer getMaxFunctions();
+
+  void setMaxFunctions(Integer functions);
+
+  @Description("The highest rate at which the job's functions may bill.")
+  Double getMaxDollarsPerHour();
+
+  void setMaxDollarsPerHour(Double dollars);
+
+  @Description("How many functions are kept set up for a burst.")
+  Integer getWarmFunctions();
+
+  void setWarmFunctions(Integer functions);
+
+  @Description("Seconds in which a backlog should be gone.")
+  Double getRecoveryDeadline();
+
+  void setRecoveryDeadline(Double seconds);
+
+  @Description("Lets the private service offload to a stand-in for AWS Lambda on this machine.")
+  @Default.Boolean(false)
+  boolean getLocalCloud();
+
+  void setLocalCloud(boolean enabled);
 }

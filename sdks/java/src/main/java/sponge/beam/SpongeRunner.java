@@ -49,6 +49,14 @@ public final class SpongeRunner extends PipelineRunner<SpongePipelineResult> {
 
   private SpongePipelineResult submit(Pipeline pipeline, Resources resources) throws IOException {
     PortablePipelineOptions portable = options.as(PortablePipelineOptions.class);
+    SpongePipelineOptions sponge = options.as(SpongePipelineOptions.class);
+    String endpoint = portable.getJobEndpoint();
+    boolean isPrivate = endpoint == null || endpoint.isEmpty();
+    if (sponge.getLocalCloud() && !isPrivate) {
+      throw new IllegalArgumentException(
+          "--localCloud is for a private service, so it cannot go with --jobEndpoint. "
+              + "Leave one out; your own service takes `beam-sponge serve --local-cloud`.");
+    }
     Struct jobOptions = PipelineOptionsTranslation.toProto(options);
 
     SdkComponents components = SdkComponents.create();
@@ -57,11 +65,9 @@ public final class SpongeRunner extends PipelineRunner<SpongePipelineResult> {
         DefaultArtifactResolver.INSTANCE.resolveArtifacts(
             PipelineTranslation.toProto(pipeline, components));
 
-    String endpoint = portable.getJobEndpoint();
-    boolean isPrivate = endpoint == null || endpoint.isEmpty();
     if (isPrivate) {
-      String program = options.as(SpongePipelineOptions.class).getSpongeProgram();
-      endpoint = resources.add(PrivateService.start(program)).endpoint();
+      String program = sponge.getSpongeProgram();
+      endpoint = resources.add(PrivateService.start(program, sponge.getLocalCloud())).endpoint();
     }
 
     JobClient client =
