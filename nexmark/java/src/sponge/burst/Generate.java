@@ -1,0 +1,170 @@
+package sponge.burst;
+
+import java.io.IOException;
+import org.apache.beam.sdk.coders.Coder;
+import org.apache.beam.sdk.coders.InstantCoder;
+import org.apache.beam.sdk.io.range.OffsetRange;
+import org.apache.beam.sdk.metrics.Metrics;
+import org.apache.beam.sdk.nexmark.model.Event;
+import org.apache.beam.sdk.transforms.DoFn;
+import org.apache.beam.sdk.transforms.splittabledofn.ManualWatermarkEstimator;
+import org.apache.beam.sdk.transforms.splittabledofn.RestrictionTracker;
+import org.apache.beam.sdk.transforms.splittabledofn.SplitResult;
+import org.apache.beam.sdk.transforms.splittabledofn.WatermarkEstimators;
+import org.joda.time.Duration;
+import org.joda.time.Instant;
+
+/**
+ * An open-loop source: it emits no event before it is due, and never moves a due time.
+ *
+ * <p>It plays the warm-up's events, at negative positions, and then the schedule's. A restriction
+ * holds every so-manyth position of its range.
+ */
+@DoFn.UnboundedPerElement
+final class Generate extends DoFn<byte[], Event> {
+  private static final long serialVersionUID = 1;
+  private static final int EVENTS_PER_CLAIM = 64;
+  private static final Duration WAIT = Duration.millis(250);
+
+  private final Schedule warmUp;
+  private final Schedule schedule;
+  private final int stride;
+  private final long pauseMillis;
+  private transient long restMillis;
+
+  Generate(Schedule warmUp, Schedule schedule, int restrictions, long pauseMillis) {
+    this.warmUp = warmUp;
+    this.schedule = schedule;
+    this.stride = restrictions;
+    this.pauseMillis = pauseMillis;
+  }
+
+  @GetInitialRestriction
+  public OffsetRange everything() {
+    return new OffsetRange(-warmUp.events(), schedule.events());
+  }
+
+  @SplitRestriction
+  public void deal(@Restriction OffsetRange range, OutputReceiver<OffsetRange> out) {
+    long end = Math.min(range.getFrom() + stride, range.getTo());
+    for (long first = range.getFrom(); first < end; first++) {
+      out.output(new OffsetRange(first, range.getTo()));
+    }
+  }
+
+  @NewTracker
+  public RestrictionTracker<OffsetRange, Long> tracker(@Restriction OffsetRange range) {
+    return new Tracker(range);
+  }
+
+  @GetInitialWatermarkEstimatorState
+  public Instant firstWatermark() {
+    return Instant.EPOCH;
+  }
+
+  @GetWatermarkEstimatorStateCoder
+  public Coder<Instant> watermarkCoder() {
+    return InstantCoder.of();
+  }
+
+  @NewWatermarkEstimator
+  public WatermarkEstimators.Manual estimator(@WatermarkEstimatorState Instant watermark) {
+    return new WatermarkEstimators.Manual(watermark);
+  }
+
+  /** A pause lasts until its next multiple, so that the restrictions of a bundle stay together. */
+  @StartBundle
+  public void start() {
+    restMillis = pauseMillis == 0 ? 0 : pauseMillis - System.currentTimeMillis() % pauseMillis;
+  }
+
+  @ProcessElement
+  public ProcessContinuation process(
+      RestrictionTracker<OffsetRange, Long> tracker,
+      ManualWatermarkEstimator<Instant> watermark,
+      OutputReceiver<Event> out)
+      throws IOException {
+    long position = tracker.currentRestriction().getFrom();
+    while (position < schedule.events()) {
+      Schedule phase = position < 0 ? warmUp : schedule;
+      long number = position < 0 ? position + warmUp.events() : position;
+      // Before the file is read: an origin announced later lies after this.
+      long now = System.currentTimeMillis();
+      long origin = phase.origin();
+      if (origin == 0) {
+        Metrics.counter(Receipts.NAMESPACE, position < 0 ? "waiting" : "warm" + position).inc();
+        watermark.setWatermark(new Instant(now));
+        return ProcessContinuation.resume().withResumeDelay(WAIT);
+      }
+      long upcoming = origin + phase.due(number);
+      watermark.setWatermark(new Instant(upcoming));
+      if (upcoming > now) {
+        long delay = Math.max(upcoming - now, restMillis);
+        return ProcessContinuation.resume().withResumeDelay(Duration.millis(delay));
+      }
+
+      long limit = Math.min(phase.events(), number + (long) EVENTS_PER_CLAIM * stride);
+      long end = number + stride;
+      while (end < limit && origin + phase.due(end) <= now) {
+        end += stride;
+      }
+      position += end - number;
+      if (!tracker.tryClaim(position)) {
+        break;
+      }
+      for (; number < end; number += stride) {
+        Instant time = new Instant(origin + phase.due(number));
+        out.outputWithTimestamp(Events.create(number, time), time);
+      }
+    }
+    return ProcessContinuation.stop();
+  }
+
+  /** A claim names the next position that is not claimed. */
+  private static final class Tracker extends RestrictionTracker<OffsetRange, Long> {
+    private OffsetRange range;
+    private long next;
+
+    Tracker(OffsetRange range) {
+      this.range = range;
+      this.next = range.getFrom();
+    }
+
+    @Override
+    public boolean tryClaim(Long position) {
+      if (next >= range.getTo()) {
+        return false;
+      }
+      next = position;
+      return true;
+    }
+
+    @Override
+    public OffsetRange currentRestriction() {
+      return range;
+    }
+
+    /** Always a checkpoint, since later events are not due yet. */
+    @Override
+    public SplitResult<OffsetRange> trySplit(double fractionOfRemainder) {
+      if (next >= range.getTo()) {
+        return null;
+      }
+      OffsetRange residual = new OffsetRange(next, range.getTo());
+      range = new OffsetRange(range.getFrom(), next);
+      return SplitResult.of(range, residual);
+    }
+
+    @Override
+    public void checkDone() {
+      if (next < range.getTo()) {
+        throw new IllegalStateException("Events from " + next + " were not claimed in " + range);
+      }
+    }
+
+    @Override
+    public IsBounded isBounded() {
+      return IsBounded.UNBOUNDED;
+    }
+  }
+}

@@ -1,0 +1,1 @@
+"""NEXMark under bursts: Sponge's offloading against three baselines."""

@@ -1,0 +1,111 @@
+"""Builds a query's pipeline and submits it, through the Python SDK or the Java SDK."""
+
+import functools
+import re
+import subprocess
+from pathlib import Path
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability import common_urns
+from apache_beam.testing.benchmarks.nexmark.queries import (
+    query1,
+    query4,
+    query5,
+    query6,
+    query7,
+    query8,
+)
+
+from beam_sponge import SpongeRunner
+from sponge_burst import plan, sink
+from sponge_burst.origin import Origin
+from sponge_burst.schedule import Profile, Schedule
+from sponge_burst.source import Generate
+
+ORIGIN_FILE, WARM_UP_FILE = "origin", "warm-up"
+# Events that a Java job plays first, faster than one core takes them, so that functions join in.
+JAVA_WARM_UP = Profile("steady", rate=600_000, factor=1, lead=3, burst=0, tail=0)
+
+_SLIDING = {"window_size_sec": 2, "window_period_sec": 1}
+_TUMBLING = {"window_size_sec": 1}
+_QUERIES = {
+    "q1": (query1, None),
+    "q4": (query4, _SLIDING),
+    "q5": (query5, _SLIDING),
+    "q6": (query6, None),
+    "q7": (query7, _TUMBLING),
+    "q8": (query8, _TUMBLING),
+}
+_JAVA_SCRIPT = Path(__file__).resolve().parents[1] / "java" / "run"
+
+
+def submit(spec: plan.Spec, endpoint: str, program: str, folder: Path) -> str:
+    """Returns the job's id. The job looks for its origin in `folder`."""
+    if spec.query == plan.JAVA:
+        return _submit_java(spec, endpoint, folder)
+    options = PipelineOptions(
+        [
+            "--streaming",
+            f"--job_name={spec.name}",
+            f"--job_endpoint={endpoint}",
+            # The service starts the SDKs, so they come under its quota.
+            "--environment_type=PROCESS",
+            f"--environment_options=process_command={program}",
+            "--experiments=disable_logging_submission_environment",
+            *(f"--{name}={value}" for name, value in spec.job_options().items()),
+        ]
+    )
+    runner = SpongeRunner()
+    pipeline = beam.Pipeline(runner, options)
+    schedule, origin = Schedule(spec.profile), Origin(folder / ORIGIN_FILE)
+    source = Generate(schedule, origin, spec.restrictions, spec.pause_ms)
+    events = pipeline | beam.Impulse() | beam.ParDo(source)
+    query, windows = _QUERIES[spec.query]
+    sinks = {"q1": sink.Bids(origin), "q6": sink.Sellers(origin, schedule)}
+    query.load(events, windows) | beam.ParDo(sinks.get(spec.query, sink.Windowed(origin)))
+
+    proto = pipeline.to_runner_api(default_environment=runner.default_environment(options))
+    if spec.case == plan.RAW:
+        # With no URN, a combine is a plain composite that groups the raw values.
+        for transform in proto.components.transforms.values():
+            if transform.spec.urn == common_urns.composites.COMBINE_PER_KEY.urn:
+                transform.ClearField("spec")
+    return runner.run_portable_pipeline(proto, options).job_id
+
+
+def _submit_java(spec: plan.Spec, endpoint: str, folder: Path) -> str:
+    def ticks(profile: Profile) -> str:
+        return ",".join(map(str, Schedule(profile).firsts))
+
+    options = {
+        "job_name": spec.name,
+        "job_endpoint": endpoint,
+        "schedule": ticks(spec.profile),
+        "origin_file": folder / ORIGIN_FILE,
+        "restrictions": spec.restrictions,
+        "pause_millis": spec.pause_ms,
+        **_SLIDING,
+        **spec.job_options(),
+    }
+    if spec.system != plan.REFERENCE:
+        options |= {"warm_up_schedule": ticks(JAVA_WARM_UP), "warm_up_file": folder / WARM_UP_FILE}
+    flags = [f"--{_camel_case(name)}={value}" for name, value in options.items()]
+    build_java()
+    return _java_script("submit", *flags).split()[-1]
+
+
+@functools.cache
+def build_java() -> None:
+    _java_script("lint")
+
+
+def _java_script(*arguments: str) -> str:
+    done = subprocess.run([str(_JAVA_SCRIPT), *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"nexmark/java/run {arguments[0]} failed: {done.stderr[:2000]}")
+    return done.stdout
+
+
+def _camel_case(name: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), name)
