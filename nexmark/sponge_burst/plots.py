@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from sponge_burst import plan
 from sponge_burst.result import Result
@@ -25,7 +26,7 @@ def draw(title: str, results: list[Result], file: Path) -> None:
     end = max(profile.seconds, *(each.end for result in results for each in result.invocations), 0)
     times = [step / _STEPS_PER_SECOND for step in range(int(end * _STEPS_PER_SECOND))]
     rate.plot(times, [profile.rate_at(t) * (t < profile.seconds) for t in times], color="black")
-    for result in results:
+    for result in reversed(results):  # Sponge's line goes on top.
         system = result.spec.system
         for points, style, label in (
             (result.output.p99, "-", system),
@@ -40,6 +41,8 @@ def draw(title: str, results: list[Result], file: Path) -> None:
 
     rate.set(title=title, ylabel="events/s", ylim=(0, None))
     latency.set(ylabel="p99 latency (s)", yscale="log")
+    latency.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    latency.yaxis.set_minor_formatter(NullFormatter())
     latency.yaxis.set_major_formatter("{x:g}")
     latency.legend()
     functions.set(xlabel="seconds; for latency, when the result was due", ylabel="open functions")

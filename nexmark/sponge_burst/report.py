@@ -120,6 +120,7 @@ def _cost(runs: list[Result], results: list[Result]) -> Iterator[str]:
             *(f"{each:.3f}" for each in dollars),
             f"{targets.cost_ratio(run, results):.1%}",
             _form(measured and day.total / measured, "{:.1%}"),
+            run.functions_at(run.spec.profile.seconds - 0.5),
         )
 
     priced = "was not measured, so it is priced as a cold start"
@@ -130,12 +131,13 @@ def _cost(runs: list[Result], results: list[Result]) -> Iterator[str]:
         f"Dollars for a day with bursts {cost.BURST_SHARE:.0%} of the time, at list prices. The "
         f"VM's share stands for one r5 vCPU and a function's for 1,769 MB. Every invocation from "
         f"the start of the burst on counts as burst, and those of the lead as rest. The pool's "
-        f"refresh, every {cost.REFRESH_SECONDS} s, {priced}. The last column sizes the "
-        f"over-provisioned VM so that the CPU it used in the burst is 70 % of it."
+        f"refresh, every {cost.REFRESH_SECONDS} s, {priced}. The second ratio sizes the "
+        f"over-provisioned VM so that the CPU it used in the burst is 70 % of it. Functions that "
+        f"are still open at the end would have been billed for longer in a longer run."
     )
     headings = (
         *("query", "case", "VM", "bursts", "rest", "refresh", "total", "over-provisioned"),
-        *("ratio", "ratio to measured"),
+        *("ratio", "ratio to measured", "functions at the end"),
     )
     yield _table(headings, map(row, runs))
 

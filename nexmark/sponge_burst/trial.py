@@ -14,7 +14,7 @@ from sponge_burst.result import WARM, Invocation, Result
 _START_SECONDS = 300
 _OVERTIME_SECONDS = 180
 # Start-up is over when a run uses less CPU than this, for this long.
-_QUIET_CORES, _QUIET_SECONDS = 0.3, 1.0
+_QUIET_CORES, _QUIET_SECONDS = 0.6, 1.0
 _CANCEL_AFTER_SECONDS = 2
 
 
