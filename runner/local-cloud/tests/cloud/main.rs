@@ -1,0 +1,10 @@
+//! The stand-in, driven over HTTP.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod faults;
+mod lifecycle;
+mod relay;
+mod support;
