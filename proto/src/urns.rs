@@ -137,6 +137,8 @@ pub mod metric_type {
 /// Metrics.
 pub mod metric {
     pub const USER_COUNTER: &str = "beam:metric:user:sum_int64:v1";
+    pub const USER_GAUGE: &str = "beam:metric:user:latest_int64:v1";
+    pub const ELEMENT_COUNT: &str = "beam:metric:element_count:v1";
 }
 
 /// Logical schema types whose encoding is not that of their representation.

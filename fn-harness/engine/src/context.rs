@@ -4,15 +4,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use sponge_coders::ElementCodec;
 use sponge_coders::time::Millis;
 use sponge_plan::TaskId;
 
+use crate::sites::{Site, Trouble};
 use crate::state::{Pages, SideInput};
 use crate::{Job, JobError};
 
 pub(crate) struct JobContext {
     pub job: Job,
+    /// The executors on the VM, by environment.
+    pub sites: Vec<Vec<Arc<Site>>>,
+    /// For an elastic job, how often a lane that keeps up starts a bundle.
+    pub beat: Option<Duration>,
     pub pages: Arc<Pages>,
     pub views: HashMap<TaskId, Arc<SideInput>>,
     /// One stage's share of the latency target.
@@ -28,6 +34,7 @@ pub(crate) struct TaskContext {
     pub bounded: bool,
     pub input: ElementCodec,
     pub outputs: Vec<OutputContext>,
+    pub trouble: Mutex<Trouble>,
 }
 
 pub(crate) struct OutputContext {

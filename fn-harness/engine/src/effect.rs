@@ -3,75 +3,105 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
 use sponge_coders::{DecodeError, Pane, Reader, Row, Window, WindowCodec, put_prefixed};
 use sponge_plan::Function;
-use sponge_sdk_host::{Bundle, BundleError, Event, Executor};
+use sponge_sdk_host::{Bundle, BundleError, Event};
 
 use crate::JobError;
 use crate::context::TaskContext;
-use crate::lease::{Attempt, Retries, unreadable};
+use crate::lease::{Attempt, Retries, Success, unreadable};
+use crate::sites::{Duty, Site};
+use crate::step::Step;
+
+/// Fewer questions than this are not worth a bundle of their own.
+const LEAST_PART: usize = 16;
 
 /// Numbered questions for one of the plan's effect functions.
 #[derive(Default)]
 pub(crate) struct Questions {
     encoded: Vec<u8>,
-    count: u32,
+    /// Where each begins.
+    starts: Vec<usize>,
 }
 
 impl Questions {
     pub fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let number = self.starts.len() as u32;
+        self.starts.push(self.encoded.len());
         Row { key: &[], value: &[], timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::NO_FIRING }
             .write(&mut self.encoded);
-        put_prefixed(&mut self.encoded, &self.count.to_be_bytes());
+        put_prefixed(&mut self.encoded, &number.to_be_bytes());
         write(&mut self.encoded);
-        self.count += 1;
     }
 
-    /// Returns the answers in the order of the questions.
+    /// Divides the questions among the sites of `step`, and returns the answers in their order.
     pub async fn ask<T>(
         self,
-        task: &TaskContext,
-        executor: &dyn Executor,
+        step: &mut Step,
         function: &Arc<Function>,
         read: impl Fn(&mut Reader<'_>) -> Result<T, DecodeError>,
     ) -> Result<Vec<T>, JobError> {
-        if self.count == 0 {
+        let (encoded, count, mut retries) = (Bytes::from(self.encoded), self.starts.len(), Retries::default());
+        if count == 0 {
             return Ok(Vec::new());
         }
-        call(task, executor, function, self.encoded.into(), |output| answers(output, self.count, &read)).await
+        loop {
+            let sites = step.sites_for(function.environment);
+            let each = count.div_ceil(sites.len()).max(LEAST_PART);
+            let offset = |number: usize| self.starts.get(number).copied().unwrap_or(encoded.len());
+            let parts = sites.iter().zip((0..count).step_by(each)).map(|(site, first)| {
+                let input = encoded.slice(offset(first)..offset(first + each));
+                run(&step.task, site, function, input).map_err(|error| (site.clone(), error))
+            });
+            let parts: Result<Vec<_>, _> = join_all(parts).await.into_iter().collect();
+            let answered = parts.and_then(|parts| {
+                let (outputs, successes): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+                let answers = answers(&outputs.concat(), count, &read);
+                Ok((answers.map_err(|error| (sites[0].clone(), unreadable(error)))?, successes))
+            });
+            match answered {
+                Ok((answers, successes)) => {
+                    successes.into_iter().for_each(|success| success.commit(step));
+                    return Ok(answers);
+                }
+                Err(failure) => retries.after(failure, step, function).await?,
+            }
+        }
     }
 }
 
-/// Runs a function that has one sink and no state, and has `read` make sense of all its output.
+/// Runs a function that has one sink and no state at `home`, and has `read` make sense of all its output.
 pub(crate) async fn call<T>(
-    task: &TaskContext,
-    executor: &dyn Executor,
+    task: &Arc<TaskContext>,
+    home: &Arc<Site>,
     function: &Arc<Function>,
     input: Bytes,
     read: impl Fn(&[u8]) -> Result<T, DecodeError>,
 ) -> Result<T, JobError> {
     let mut retries = Retries::default();
     loop {
-        let (timers, cache_tokens) = Default::default();
-        let bundle =
-            Bundle { function: function.clone(), input: vec![input.clone()], timers, state: None, cache_tokens };
-        match collect(Attempt::start(task, executor, bundle)).await.and_then(|output| read(&output).map_err(unreadable))
-        {
+        match run(task, home, function, input.clone()).await.and_then(|(output, _)| read(&output).map_err(unreadable)) {
             Ok(result) => return Ok(result),
-            Err(error) => retries.after(error, task, function).await?,
+            Err(error) => retries.on_vm(error, task, function).await?,
         }
     }
 }
 
-async fn collect(mut attempt: Attempt) -> Result<Vec<u8>, BundleError> {
-    let mut output = Vec::new();
+async fn run(
+    task: &Arc<TaskContext>,
+    site: &Arc<Site>,
+    function: &Arc<Function>,
+    input: Bytes,
+) -> Result<(Vec<u8>, Success), BundleError> {
+    let (timers, cache_tokens) = Default::default();
+    let bundle = Bundle { function: function.clone(), input: vec![input], timers, state: None, cache_tokens };
+    let (mut attempt, mut output) = (Attempt::start(task, site, Duty::Other, bundle), Vec::new());
     loop {
         match attempt.next().await {
             Event::Data { bytes, .. } => output.extend_from_slice(&bytes),
-            Event::Finished(outcome) => {
-                attempt.commit(outcome?);
-                return Ok(output);
-            }
+            Event::Finished(outcome) => return Ok((output, attempt.succeed(outcome?))),
             _ => {}
         }
     }
@@ -79,7 +109,7 @@ async fn collect(mut attempt: Attempt) -> Result<Vec<u8>, BundleError> {
 
 fn answers<T>(
     output: &[u8],
-    count: u32,
+    count: usize,
     read: impl Fn(&mut Reader<'_>) -> Result<T, DecodeError>,
 ) -> Result<Vec<T>, DecodeError> {
     let (reader, mut answers) = (&mut Reader::new(output), Vec::from_iter((0..count).map(|_| None)));

@@ -9,13 +9,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use sponge_coders::{Batch, DecodeError, ElementCodec};
 use sponge_plan::{Function, Stage};
-use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Outcome, Session};
+use sponge_sdk_host::{Bundle, BundleError, Command, Event, Outcome, Session};
 use tokio::time::Instant;
 
 use crate::JobError;
 use crate::context::TaskContext;
 use crate::metrics::Attempted;
 use crate::outbox::Outbox;
+use crate::sites::{Duty, Shift, Site};
+use crate::step::Step;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY_AFTER: Duration = Duration::from_millis(10);
@@ -27,12 +29,34 @@ pub(crate) struct Attempt {
     session: Session,
     metrics: Attempted,
     next_progress: Instant,
+    task: Arc<TaskContext>,
+    shift: Shift,
+    /// When a function that has not finished is given up on.
+    overdue_at: Option<Instant>,
+}
+
+/// An attempt that has succeeded, and no longer keeps its site busy.
+pub(crate) struct Success {
+    session: Session,
+    metrics: Attempted,
+    outcome: Outcome,
+    in_function: bool,
+    seconds: f64,
 }
 
 impl Attempt {
-    pub fn start(task: &TaskContext, executor: &dyn Executor, bundle: Bundle) -> Self {
-        let metrics = task.shared.job.metrics.attempt(bundle.function.clone());
-        Self { session: executor.start(bundle), metrics, next_progress: Instant::now() + PROGRESS_EVERY }
+    pub fn start(task: &Arc<TaskContext>, site: &Arc<Site>, duty: Duty, bundle: Bundle) -> Self {
+        let (job, shift) = (&task.shared.job, site.begin(duty));
+        Self {
+            metrics: job.metrics.attempt(bundle.function.clone()),
+            session: site.executor.start(bundle),
+            next_progress: shift.started + PROGRESS_EVERY,
+            overdue_at: site
+                .is_function
+                .then(|| shift.started + task.trouble.lock().patience(job.settings.latency_target)),
+            task: task.clone(),
+            shift,
+        }
     }
 
     pub fn send(&self, command: Command) {
@@ -42,10 +66,16 @@ impl Attempt {
     /// The next event that is not about metrics. Safe to cancel.
     pub async fn next(&mut self) -> Event {
         loop {
-            match tokio::time::timeout_at(self.next_progress, self.session.events.recv()).await {
+            let until = self.overdue_at.map_or(self.next_progress, |at| at.min(self.next_progress));
+            match tokio::time::timeout_at(until, self.session.events.recv()).await {
                 Ok(Some(Event::Progress(metrics))) => self.metrics.update(metrics),
                 Ok(Some(event)) => return event,
                 Ok(None) => return Event::Finished(Err(BundleError::Failed("The executor went away.".into()))),
+                Err(_) if self.overdue_at == Some(until) => {
+                    self.task.trouble.lock().on_overdue(until - self.shift.started);
+                    self.shift.site.dismissed.cancel();
+                    return Event::Finished(Err(BundleError::Failed("The function was too slow.".into())));
+                }
                 Err(_) => {
                     self.next_progress = Instant::now() + PROGRESS_EVERY;
                     self.send(Command::Progress);
@@ -54,10 +84,24 @@ impl Attempt {
         }
     }
 
-    /// Counts the metrics as committed. Returns the session if it has to be finalized.
-    pub fn commit(self, outcome: Outcome) -> Option<Session> {
-        self.metrics.commit(outcome.metrics);
-        outcome.needs_finalization.then_some(self.session)
+    pub fn succeed(self, outcome: Outcome) -> Success {
+        let (in_function, seconds) = (self.shift.site.is_function, self.shift.seconds());
+        if seconds > 0.0 {
+            self.task.trouble.lock().on_success(self.shift.started.elapsed(), in_function);
+        }
+        Success { session: self.session, metrics: self.metrics, outcome, in_function, seconds }
+    }
+}
+
+impl Success {
+    /// Counts its metrics as committed, and makes it a part of `step`.
+    pub fn commit(self, step: &mut Step) {
+        self.metrics.commit(self.outcome.metrics);
+        step.finalize.extend(self.outcome.needs_finalization.then_some(self.session));
+        step.seconds[usize::from(self.in_function)] += self.seconds;
+        if let Some(functions) = step.task.shared.job.functions.as_ref().filter(|_| self.in_function) {
+            functions.count_offloaded();
+        }
     }
 }
 
@@ -70,13 +114,39 @@ pub(crate) async fn finalize(mut session: Session) -> Result<(), BundleError> {
     }
 }
 
+/// Where an attempt failed, and why.
+pub(crate) type Failure = (Arc<Site>, BundleError);
+
 /// Counts the failures of a bundle.
 #[derive(Default)]
 pub(crate) struct Retries(usize);
 
 impl Retries {
+    /// Readies `step` for another attempt after a failure at `site`, or gives up. Only those on the VM count.
+    pub async fn after(
+        &mut self,
+        (site, error): Failure,
+        step: &mut Step,
+        function: &Function,
+    ) -> Result<(), JobError> {
+        if !site.is_function {
+            return self.on_vm(error, &step.task, function).await;
+        }
+        // A function that is still there has reported an error of the job's own code, which may need what it lacks.
+        if site.is_usable() {
+            step.sites.clear();
+            if step.task.trouble.lock().on_failure() {
+                let names = suspects(function, &error.to_string());
+                (step.task.shared.job.warn)(format!(
+                    "Bundles of {names} keep failing in functions, so their stage stays on the VM for a minute:\n{error}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Waits until the next attempt, or gives up.
-    pub async fn after(&mut self, error: BundleError, task: &TaskContext, function: &Function) -> Result<(), JobError> {
+    pub async fn on_vm(&mut self, error: BundleError, task: &TaskContext, function: &Function) -> Result<(), JobError> {
         let job = &task.shared.job;
         self.0 += 1;
         let (names, attempts) = (suspects(function, &error.to_string()), job.settings.bundle_retries.saturating_add(1));

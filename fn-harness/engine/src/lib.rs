@@ -10,7 +10,9 @@ mod lease;
 mod metrics;
 mod operators;
 mod outbox;
+mod rate;
 mod schedule;
+mod sites;
 mod state;
 mod step;
 
@@ -22,6 +24,7 @@ use sponge_sdk_host::Executor;
 use tokio_util::sync::CancellationToken;
 
 pub use metrics::Metrics;
+pub use sites::{Functions, Load, Membership};
 
 /// The settings of a job.
 #[derive(Debug, Clone)]
@@ -42,6 +45,8 @@ pub struct Job {
     pub settings: Settings,
     /// The executors of each environment.
     pub executors: Vec<Vec<Arc<dyn Executor>>>,
+    /// Where further executors join, if the job is elastic.
+    pub functions: Option<Arc<Functions>>,
     /// Where its metrics go.
     pub metrics: Arc<Metrics>,
     /// Where its warnings go.

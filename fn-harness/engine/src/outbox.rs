@@ -72,6 +72,17 @@ impl Outbox {
         self.outputs[output].iter_mut().flatten().for_each(|part| part.builder.attach(attachment.clone()));
     }
 
+    /// Adds all of another outbox of the same task.
+    pub fn append(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        for (part, other) in
+            self.outputs.iter_mut().flatten().flatten().zip(other.outputs.into_iter().flatten().flatten())
+        {
+            part.full.extend(part.builder.finish().into_iter().chain(other.full));
+            part.builder = other.builder;
+        }
+    }
+
     pub fn take(&mut self) -> Vec<Parcel> {
         let mut parcels = Vec::new();
         for (output, partitionings) in self.outputs.iter_mut().enumerate() {

@@ -6,13 +6,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use sponge_coders::Batch;
 use sponge_coders::time::{self, Millis};
-use sponge_plan::Function;
-use sponge_sdk_host::{Executor, Session};
+use sponge_plan::EnvironmentId;
+use sponge_sdk_host::Session;
 use sponge_windows::Clocks;
 
 use crate::JobError;
 use crate::context::TaskContext;
 use crate::outbox::Outbox;
+use crate::sites::{Duty, Site};
 
 /// A batch in a queue.
 #[derive(Debug, Clone)]
@@ -27,6 +28,11 @@ pub(crate) struct Step {
     pub task: Arc<TaskContext>,
     /// Chooses among the executors of an environment.
     pub seat: usize,
+    /// Where its router has sent it instead.
+    pub sites: Vec<Arc<Site>>,
+    pub duty: Duty,
+    /// Whether a source runs without the rest of its stage.
+    pub is_cut: bool,
     pub input: Vec<Item>,
     /// The clocks as they stand before the input.
     pub clocks: Clocks,
@@ -37,19 +43,47 @@ pub(crate) struct Step {
     pub unread: Vec<Item>,
     /// Restrictions that resume after a delay.
     pub deferred: Vec<(Item, Duration)>,
-    /// A bundle to finalize after the commit.
-    pub finalize: Option<Session>,
+    /// Bundles to finalize after the commit.
+    pub finalize: Vec<Session>,
+    /// The time that its committed bundles have had, on the VM and in functions.
+    pub seconds: [f64; 2],
+    /// The elements that a source has emitted.
+    pub read: u64,
 }
 
 impl Step {
     pub fn new(task: Arc<TaskContext>, seat: usize, input: Vec<Item>, clocks: Clocks, watermark_after: Millis) -> Self {
-        let (outbox, unread, deferred) = (Outbox::new(&task), Vec::new(), Vec::new());
-        Self { task, seat, input, clocks, watermark_after, outbox, unread, deferred, finalize: None }
+        let (outbox, duty) = (Outbox::new(&task), Duty::Other);
+        let (sites, is_cut, unread, deferred, finalize, seconds, read) = Default::default();
+        Self {
+            task,
+            seat,
+            sites,
+            duty,
+            is_cut,
+            input,
+            clocks,
+            watermark_after,
+            outbox,
+            unread,
+            deferred,
+            finalize,
+            seconds,
+            read,
+        }
     }
 
-    pub fn executor(&self, function: &Function) -> Arc<dyn Executor> {
-        let executors = &self.task.shared.job.executors[function.environment];
-        executors[self.seat % executors.len()].clone()
+    /// Its executor on the VM.
+    pub fn home(&self, environment: EnvironmentId) -> Arc<Site> {
+        let sites = &self.task.shared.sites[environment];
+        sites[self.seat % sites.len()].clone()
+    }
+
+    /// Where its next bundles run. Never empty.
+    pub fn sites_for(&self, environment: EnvironmentId) -> Vec<Arc<Site>> {
+        let fits = |site: &&Arc<Site>| site.environment == environment && site.is_usable();
+        let sites: Vec<_> = self.sites.iter().filter(fits).cloned().collect();
+        if sites.is_empty() { vec![self.home(environment)] } else { sites }
     }
 
     pub fn clocks_after(&self) -> Clocks {

@@ -3,6 +3,7 @@
 //! The planner writes a [`Plan`] and a worker runs it. Beam's protos appear only as what an SDK is sent.
 
 mod environment;
+mod offload;
 mod operator;
 
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use sponge_coders::ElementCodec;
 use sponge_proto::fn_api::ProcessBundleDescriptor;
 
 pub use environment::{Environment, Sdk};
+pub use offload::Route;
 pub use operator::{
-    Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
+    Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
     TestEvent, TimerDomain, View,
 };
 
@@ -56,6 +58,8 @@ pub struct Task {
     pub bounded: bool,
     /// What it does.
     pub operator: Operator,
+    /// How its work may go to functions. `None` if it runs only on the VM.
+    pub route: Option<Route>,
 }
 
 /// Fused transforms that an SDK runs a bundle at a time.

@@ -103,7 +103,7 @@ pub struct StageOutput {
 }
 
 /// How the SDK names a side input when it reads it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct SideRead {
     /// The id of the reading transform.
     pub transform: String,
@@ -129,6 +129,19 @@ pub enum StageKind {
 pub struct Splittable {
     /// The stage behind a truncation of its restrictions, for a job that drains.
     pub draining: Arc<Function>,
+    /// The ids of the collections in which the SDK counts the elements that the DoFn emits.
+    pub read: Vec<String>,
+    /// A way to run the DoFn apart from what is fused behind it.
+    pub cut: Option<Cut>,
+}
+
+/// A source alone. Another task reads what it emits, and does the rest of the stage's work.
+#[derive(Debug)]
+pub struct Cut {
+    /// Runs in place of the whole stage.
+    pub head: Arc<Stage>,
+    /// The output of the task that leads to the other task.
+    pub output: usize,
 }
 
 /// A stage that begins with a stateful DoFn.

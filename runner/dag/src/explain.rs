@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Display, Write};
 
+use sponge_plan::Route;
 use sponge_windows::WindowFn;
 
-use crate::graph::{CollectionId, Dag, Op, Port, Role, Vertex};
+use crate::graph::{CUT, CollectionId, Dag, Op, Port, Role, Vertex};
+use crate::passes::insert_routers::obstacle;
 
 /// The word in a URN that says what it is.
 pub(crate) fn short(urn: &str) -> &str {
@@ -24,7 +26,12 @@ impl Dag {
             Op::Shuffle { by_key: keyed } => format!("shuffle{}", by_key(*keyed)),
             Op::Combine { .. } => "combine_per_key".into(),
             Op::Group(group) => {
-                let what = if group.merge.is_some() { "merge" } else { "group" };
+                let what = match (group.merge.is_some(), group.joins_transients) {
+                    (true, true) => "merge of accumulators from VMs and functions",
+                    (false, true) => "merge of values from VMs and functions",
+                    (true, false) => "merge",
+                    (false, false) => "group",
+                };
                 match group.assign.map(|(window_fn, _)| window_fn) {
                     None => what.into(),
                     Some(WindowFn::Sessions { gap }) => format!("{what} into sessions with a gap of {gap} ms"),
@@ -39,7 +46,19 @@ impl Dag {
                 _ => short(&call.spec.urn).escape_debug().to_string(),
             },
             Op::Stage(environment, _) => format!("stage in {:?}", self.environments[*environment].id),
+            Op::Transient(_) => "transient in functions".into(),
+            Op::Router(Route::Restrictions) => "router of restrictions".into(),
+            Op::Router(Route::Bundles) => "router of bundles".into(),
+            Op::Router(Route::BundlesByKey) => "router of bundles, in order for each key".into(),
+            Op::Router(Route::KeyGroups) => "router of key groups".into(),
+            Op::Router(Route::Questions) => "router of folding and window merging".into(),
         }
+    }
+
+    /// Why a stage has no router.
+    fn remark(&self, vertex: &Vertex) -> Option<String> {
+        let is_decided = self.routed && matches!(vertex.op, Op::Stage(..));
+        obstacle(self, vertex).filter(|_| is_decided).map(|reason| format!("does not offload: {reason}"))
     }
 
     fn properties(&self, collection: CollectionId) -> String {
@@ -56,7 +75,8 @@ impl Dag {
         let mut writers = vec![Vec::new(); self.collections.len()];
         for (to, vertex) in self.vertices.iter().enumerate() {
             let members = if let Op::Stage(_, members) = &vertex.op { members } else { std::slice::from_ref(vertex) };
-            let names: String = members.iter().map(|member| quote(&member.name) + "\\l").collect();
+            let lines = members.iter().map(|member| member.name.clone()).chain(self.remark(vertex));
+            let names: String = lines.map(|line| quote(&line) + "\\l").collect();
             let _ = writeln!(dot, "  v{to} [label=\"{}\\n{names}\"];", quote(&self.operation(vertex)));
             for (index, port) in vertex.reads().enumerate() {
                 let style = match edge_kind(vertex) {
@@ -78,7 +98,8 @@ impl Dag {
         let name = |kind: &str, port: &Port| format!("{kind}c{}", port.collection);
         let inputs = vertex.inputs.iter().map(|port| name(edge_kind(vertex), port));
         let inputs: Vec<_> = inputs.chain(vertex.sides.iter().map(|side| name("broadcast ", &side.port))).collect();
-        let outputs: Vec<_> = vertex.outputs.iter().map(|port| name("", port)).collect();
+        let outputs: Vec<_> =
+            vertex.outputs.iter().map(|port| name(if port.tag == CUT { "cut " } else { "" }, port)).collect();
         let operation = self.operation(vertex);
         writeln!(out, "{indent}{operation} {:?} ({}) -> ({})", vertex.name, inputs.join(", "), outputs.join(", "))
     }
@@ -100,7 +121,10 @@ impl Display for Dag {
             if let Op::Stage(_, members) = &vertex.op {
                 members.iter().try_for_each(|member| self.write_vertex(out, member, "  | "))?;
             }
-            for port in &vertex.outputs {
+            if let Some(remark) = self.remark(vertex) {
+                writeln!(out, "  {remark}")?;
+            }
+            for port in vertex.outputs.iter().filter(|_| !matches!(vertex.op, Op::Router(_) | Op::Transient(_))) {
                 writeln!(out, "  c{}: {}", port.collection, self.properties(port.collection))?;
             }
         }

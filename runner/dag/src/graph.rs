@@ -1,7 +1,7 @@
 //! The DAG: vertices that read and write collections.
 
 use sponge_coders::WindowCodec;
-use sponge_plan::{Environment, EnvironmentId};
+use sponge_plan::{Environment, EnvironmentId, Route};
 use sponge_proto::pipeline as pb;
 use sponge_windows::{Strategy, WindowFn};
 
@@ -11,6 +11,9 @@ use crate::coders::{CoderId, Coders};
 pub(crate) type CollectionId = usize;
 /// An index into [`Dag::windowings`].
 pub(crate) type WindowingId = usize;
+
+/// The tag of the output of a source that leads over its cut.
+pub(crate) const CUT: &str = "sponge:cut";
 
 /// A pipeline on its way to becoming a plan.
 #[derive(Debug, Default)]
@@ -24,6 +27,10 @@ pub struct Dag {
     /// Whether triggers are consulted after every element, as Go's users expect of a `TestStream`. In Python and
     /// Java, the elements of one of its events arrive together.
     pub(crate) exact_triggers: bool,
+    /// Whether routers have been inserted.
+    pub(crate) routed: bool,
+    /// Whether it has a `TestStream`. Known once it is `routed`.
+    pub(crate) scripted: bool,
 }
 
 /// The edges that leave an output. Once flattens are sunk, several vertices may write one collection.
@@ -109,6 +116,10 @@ pub(crate) enum Op {
     Sdk(Call),
     /// Fused `Sdk` and `Identity` vertices, in order.
     Stage(EnvironmentId, Vec<Vertex>),
+    /// Chooses where each bundle of the vertex behind it runs.
+    Router(Route),
+    /// The clone, in functions, of the stage before it.
+    Transient(EnvironmentId),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -117,6 +128,8 @@ pub(crate) struct GroupOp {
     pub assign: Option<(WindowFn, WindowingId)>,
     /// The `merge_accumulators` that follows, if the values are accumulators.
     pub merge: Option<Call>,
+    /// Whether some of its input may come from functions.
+    pub joins_transients: bool,
 }
 
 /// A transform that an SDK executes.
@@ -190,7 +203,7 @@ impl Vertex {
     pub fn environment(&self) -> Option<EnvironmentId> {
         match &self.op {
             Op::Sdk(call) | Op::Combine { call, .. } => Some(call.environment),
-            Op::Identity(environment) | Op::Stage(environment, _) => Some(*environment),
+            Op::Identity(environment) | Op::Stage(environment, _) | Op::Transient(environment) => Some(*environment),
             _ => None,
         }
     }
@@ -206,6 +219,14 @@ impl Dag {
 
     pub(crate) fn windowing(&self, collection: CollectionId) -> &Windowing {
         &self.windowings[self.collections[collection].windowing]
+    }
+
+    /// Whether both the input and the output of `vertex` are known to end.
+    pub(crate) fn is_bounded(&self, vertex: &Vertex) -> bool {
+        // The outputs of a stage may be shared with other stages, so ask its first member.
+        let first = if let Op::Stage(_, members) = &vertex.op { &members[0] } else { vertex };
+        let own_outputs = first.outputs.iter().filter(|_| !matches!(first.op, Op::Identity(_)));
+        first.inputs.iter().chain(own_outputs).all(|port| self.collections[port.collection].bounded)
     }
 
     /// For each collection, the positions of the vertices that read it, once for each edge.

@@ -32,7 +32,7 @@ fn check_vertex(dag: &Dag, vertex: &Vertex) -> Result<(), &'static str> {
         Op::TestStream(_) => inputs == 0 && outputs > 0,
         Op::Flatten => outputs == 1,
         Op::Sdk(call) if matches!(call.role, Role::WindowInto(_)) => (inputs, outputs) == (1, 1),
-        Op::Sdk(_) | Op::Stage(..) => inputs == 1,
+        Op::Sdk(_) | Op::Stage(..) | Op::Transient(_) => inputs == 1,
         _ => (inputs, outputs) == (1, 1),
     };
     if !arity_fits {
@@ -45,7 +45,7 @@ fn check_vertex(dag: &Dag, vertex: &Vertex) -> Result<(), &'static str> {
         Op::Group(group) => (true, group.assign.is_none()),
         Op::Combine { .. } => (true, true),
         Op::Sdk(call) => (matches!(call.role, Role::Stateful(_)), false),
-        Op::Flatten | Op::Identity(_) | Op::Redistribute { .. } | Op::Shuffle { .. } => (false, true),
+        Op::Flatten | Op::Identity(_) | Op::Router(_) | Op::Redistribute { .. } | Op::Shuffle { .. } => (false, true),
         _ => (false, false),
     };
     if needs_pairs && dag.coders.pair(dag.collections[vertex.input()].coder).is_none() {

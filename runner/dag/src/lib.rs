@@ -39,7 +39,7 @@ pub fn dag_after(pipeline: &Pipeline, last: Option<&str>) -> Result<Dag, PlanErr
     Ok(dag)
 }
 
-/// Plans `pipeline` for execution.
-pub fn plan(pipeline: &Pipeline) -> Result<Plan, PlanError> {
-    lower::lower(dag_after(pipeline, None)?)
+/// Plans `pipeline` for execution. Only with `offload` do its tasks get routes.
+pub fn plan(pipeline: &Pipeline, offload: bool) -> Result<Plan, PlanError> {
+    lower::lower(dag_after(pipeline, (!offload).then_some(passes::LAST_WITHOUT_OFFLOAD))?)
 }

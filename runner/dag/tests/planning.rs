@@ -3,7 +3,7 @@
 use prost::Message;
 use sponge_dag::{PlanError, dag_after, plan, step_names};
 use sponge_proto::pipeline as pb;
-use sponge_proto::urns::{coder, env, side_input, transform, window_fn};
+use sponge_proto::urns::{SDK_BASE_PREFIX, coder, env, side_input, transform, window_fn};
 
 fn spec(urn: &str, payload: impl Message) -> Option<pb::FunctionSpec> {
     Some(pb::FunctionSpec { urn: urn.into(), payload: payload.encode_to_vec().into() })
@@ -89,10 +89,32 @@ fn pipeline() -> pb::Pipeline {
     pb::Pipeline { components: Some(b.parts), root_transform_ids: b.roots, ..Default::default() }
 }
 
+/// The same with a source that does not end, and an SDK that a function can start.
+fn stream() -> pb::Pipeline {
+    let mut pipeline = pipeline();
+    let parts = pipeline.components.as_mut().unwrap();
+    parts.environments.get_mut("sdk").unwrap().capabilities.push(format!("{SDK_BASE_PREFIX}python"));
+    let parse = pb::PTransform {
+        unique_name: "Parse".into(),
+        outputs: [("out".into(), "Parse".into())].into(),
+        spec: parts.transforms["Extra"].spec.clone(),
+        ..parts.transforms["Spread"].clone()
+    };
+    parts.transforms.insert("Parse".into(), parse);
+    parts.pcollections.insert("Parse".into(), parts.pcollections["Spread"].clone());
+    parts.transforms.get_mut("Spread").unwrap().inputs = [("Parse".into(), "Parse".into())].into();
+    for (_, collection) in parts.pcollections.iter_mut().filter(|(id, _)| !["Start", "Extra"].contains(&id.as_str())) {
+        collection.set_is_bounded(pb::is_bounded::Enum::Unbounded);
+    }
+    pipeline.root_transform_ids.push("Parse".into());
+    pipeline
+}
+
 #[test]
 fn each_pass_leaves_its_mark() {
     for step in step_names() {
-        insta::assert_snapshot!(step, dag_after(&pipeline(), Some(step)).unwrap());
+        let pipeline = if step.starts_with("insert-") { stream() } else { pipeline() };
+        insta::assert_snapshot!(step, dag_after(&pipeline, Some(step)).unwrap());
     }
     insta::assert_snapshot!("graphviz", dag_after(&pipeline(), None).unwrap().to_dot());
 }
@@ -101,7 +123,8 @@ fn each_pass_leaves_its_mark() {
 fn a_damaged_pipeline_is_planned_or_refused_but_breaks_no_pass() {
     let (mut planned, mut refused) = (0, 0);
     for seed in 0..20_000 {
-        let (mut rng, mut pipeline) = (fastrand::Rng::with_seed(seed), pipeline());
+        let (mut rng, mut pipeline) =
+            (fastrand::Rng::with_seed(seed), if seed % 2 == 0 { pipeline() } else { stream() });
         let parts = pipeline.components.as_mut().unwrap();
         let (names, coders): (Vec<_>, Vec<_>) =
             (parts.transforms.keys().cloned().collect(), parts.coders.keys().cloned().collect());
@@ -125,7 +148,7 @@ fn a_damaged_pipeline_is_planned_or_refused_but_breaks_no_pass() {
                 _ => parts.coders.get_mut(&coder).unwrap().component_coder_ids.push(part),
             }
         }
-        match plan(&pipeline) {
+        match plan(&pipeline, true) {
             Ok(_) => planned += 1,
             Err(PlanError::Internal(fault)) => panic!("seed {seed}: {fault}"),
             Err(_) => refused += 1,

@@ -10,10 +10,12 @@ use sponge_sdk_host::{Host, HostConfig};
 use tempfile::TempDir;
 
 use crate::job::Job;
+use crate::offload::Offload;
 use crate::options::JobOptions;
 
 /// When the job reaches its terminal state, its workers and its files are gone.
-pub async fn execute(job: Arc<Job>, plan: Plan, options: JobOptions, directory: TempDir) {
+pub async fn execute(job: Arc<Job>, plan: Plan, options: JobOptions, offload: Option<Offload>, directory: TempDir) {
+    let (functions, scaling) = offload.and_then(|offload| offload.start(&job, &plan, &options)).unzip();
     let (logs, warnings) = (job.clone(), job.clone());
     let config = HostConfig {
         job_id: job.id.clone(),
@@ -30,6 +32,7 @@ pub async fn execute(job: Arc<Job>, plan: Plan, options: JobOptions, directory: 
             let setting = sponge_engine::Job {
                 settings: options.settings,
                 executors: host.executors(),
+                functions,
                 metrics: job.metrics.clone(),
                 warn: Box::new(move |warning| warnings.journal.say(Importance::JobMessageWarning, warning)),
                 drain: job.drain.clone(),
@@ -37,6 +40,7 @@ pub async fn execute(job: Arc<Job>, plan: Plan, options: JobOptions, directory: 
             // In a task of its own, so that a panic fails this job alone.
             let finished =
                 tokio::spawn(job.cancel.clone().run_until_cancelled_owned(sponge_engine::run(plan, setting))).await;
+            drop(scaling);
             host.stop().await;
             match finished {
                 Ok(None) => Ok(State::Cancelled),
@@ -54,7 +58,7 @@ pub async fn execute(job: Arc<Job>, plan: Plan, options: JobOptions, directory: 
 }
 
 /// Clients report the last error message as the cause of a failure, so no log entry is more than a warning.
-fn log(job: &Job, entry: LogEntry) {
+pub fn log(job: &Job, entry: LogEntry) {
     let importance = match entry.severity() {
         Severity::Trace | Severity::Debug => Importance::JobMessageDebug,
         Severity::Unspecified | Severity::Info | Severity::Notice => Importance::JobMessageBasic,

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 use crate::journal::Journal;
+use crate::offload::Offload;
 use crate::options::JobOptions;
 
 /// What a client submitted.
@@ -25,6 +26,8 @@ pub struct Preparation {
     pub submission: Submission,
     pub options: JobOptions,
     pub plan: Plan,
+    /// `None` if the service has no cloud, or the job wants no functions.
+    pub offload: Option<Offload>,
     pub directory: TempDir,
     /// Until then, the plan's dependencies are files of the client, which workers must not be served.
     pub staged: bool,

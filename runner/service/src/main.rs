@@ -1,16 +1,22 @@
 //! The `beam-sponge` program.
 
+mod cloud;
+mod doctor;
 mod execution;
 mod explain;
 mod job;
 mod journal;
+mod local_cloud;
+mod offload;
 mod options;
 mod registry;
 mod rpc;
 mod serve;
 mod staging;
+mod stop;
 mod test_stream;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -26,6 +32,12 @@ enum Cli {
     Explain(explain::ExplainArgs),
     /// Start an SDK worker for a job; the command of a process environment
     Boot(BootArgs),
+    /// Check that functions are set up for offload, and name what is wrong
+    Doctor(cloud::CloudArgs),
+    /// Stand in for AWS Lambda on this machine
+    LocalCloud(local_cloud::LocalCloudArgs),
+    /// Serve invocations in a Lambda sandbox; what the program does when it is named `bootstrap`
+    Function,
 }
 
 fn main() -> ExitCode {
@@ -33,6 +45,9 @@ fn main() -> ExitCode {
     // A process environment names a program, and has no way to add a subcommand.
     if arguments.get(1).is_some_and(|first| first.as_encoded_bytes().starts_with(b"--id=")) {
         arguments.insert(1, "boot".into());
+    }
+    if matches!(&arguments[..], [program] if Path::new(program).ends_with("bootstrap")) {
+        arguments.push("function".into());
     }
     match run(Cli::parse_from(arguments)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -43,15 +58,21 @@ fn main() -> ExitCode {
     }
 }
 
+fn on_all_cores(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let done = runtime.block_on(work);
+    // Dropping it would wait for a read of standard input.
+    runtime.shutdown_background();
+    done
+}
+
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli {
-        Cli::Serve(args) => {
-            let runtime = tokio::runtime::Runtime::new()?;
-            let served = runtime.block_on(serve::serve(args));
-            // Dropping it would wait for a read of standard input.
-            runtime.shutdown_background();
-            served
-        }
+        Cli::Serve(args) => on_all_cores(serve::serve(args)),
+        Cli::Doctor(args) => on_all_cores(doctor::doctor(args)),
+        Cli::LocalCloud(args) => on_all_cores(local_cloud::local_cloud(args)),
+        // SAFETY: no thread has been started.
+        Cli::Function => unsafe { sponge_function::run() },
         Cli::Explain(args) => explain::explain(args),
         Cli::Boot(args) => {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(boot::boot(args))

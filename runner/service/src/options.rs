@@ -6,6 +6,7 @@ use prost_types::value::Kind;
 use prost_types::{Struct, Value};
 use sponge_engine::Settings;
 use sponge_proto::job_api::{PipelineOptionDescriptor, pipeline_option_type::Enum as Type};
+use sponge_scaling::Limits;
 
 /// Python's state cache is off unless this is set.
 const PYTHON_CACHE: &str = "max_cache_memory_usage_mb";
@@ -50,8 +51,37 @@ const SDK_START_TIMEOUT: Number = Number {
     least: 0.001,
     description: "The seconds that an SDK worker has to install its packages and connect.",
 };
+const MAX_FUNCTIONS: Number = Number {
+    name: "max_functions",
+    kind: Type::Integer,
+    default: Some(100.0),
+    least: 0.0,
+    description: "The most invocations of functions that are open at once. With 0, the job never offloads.",
+};
+const MAX_DOLLARS_PER_HOUR: Number = Number {
+    name: "max_dollars_per_hour",
+    kind: Type::Number,
+    default: None,
+    least: 0.0,
+    description: "The most that the open invocations may cost in an hour. By default, only their number is limited.",
+};
+const WARM_FUNCTIONS: Number = Number {
+    name: "warm_functions",
+    kind: Type::Integer,
+    default: None,
+    least: 0.0,
+    description: "The sandboxes that are kept set up for a burst. By default, five for each slot.",
+};
+const RECOVERY_DEADLINE: Number = Number {
+    name: "recovery_deadline",
+    kind: Type::Number,
+    default: Some(5.0),
+    least: 0.1,
+    description: "The seconds in which functions should have worked off a backlog.",
+};
 
 pub struct JobOptions {
+    pub limits: Limits,
     pub settings: Settings,
     pub start_timeout: Duration,
     /// All options, as workers get them.
@@ -72,11 +102,21 @@ impl JobOptions {
         if is_python && find(options, PYTHON_CACHE).and_then(as_number).is_none_or(|megabytes| megabytes == 0.0) {
             for_workers.fields.insert(urn(PYTHON_CACHE), Value::from(PYTHON_CACHE_MB));
         }
-        Ok(Self { settings, start_timeout: Duration::from_secs_f64(SDK_START_TIMEOUT.read(options)?), for_workers })
+        let limits = Limits {
+            max_functions: MAX_FUNCTIONS.read(options)? as usize,
+            max_dollars_per_hour: MAX_DOLLARS_PER_HOUR.read(options)?,
+            warm_functions: Some(WARM_FUNCTIONS.read(options)?)
+                .filter(|warm| warm.is_finite())
+                .map(|warm| warm as usize),
+            recovery_deadline: RECOVERY_DEADLINE.read(options)?,
+        };
+        let start_timeout = Duration::from_secs_f64(SDK_START_TIMEOUT.read(options)?);
+        Ok(Self { limits, settings, start_timeout, for_workers })
     }
 }
 
-pub fn descriptors() -> Vec<PipelineOptionDescriptor> {
+/// Clients tell by the default of `max_functions` whether the service has a cloud.
+pub fn descriptors(has_cloud: bool) -> Vec<PipelineOptionDescriptor> {
     let describe = |option: Number| PipelineOptionDescriptor {
         name: option.name.into(),
         r#type: option.kind.into(),
@@ -84,7 +124,19 @@ pub fn descriptors() -> Vec<PipelineOptionDescriptor> {
         default_value: option.default.map(|default| default.to_string()).unwrap_or_default(),
         group: "sponge".into(),
     };
-    [LATENCY_TARGET, MAX_BUNDLE_SIZE, BUNDLE_RETRIES, SDK_START_TIMEOUT].map(describe).into()
+    let max_functions = if has_cloud { MAX_FUNCTIONS } else { Number { default: Some(0.0), ..MAX_FUNCTIONS } };
+    [
+        LATENCY_TARGET,
+        MAX_BUNDLE_SIZE,
+        BUNDLE_RETRIES,
+        SDK_START_TIMEOUT,
+        max_functions,
+        MAX_DOLLARS_PER_HOUR,
+        WARM_FUNCTIONS,
+        RECOVERY_DEADLINE,
+    ]
+    .map(describe)
+    .into()
 }
 
 impl Number {

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sponge_dag::PlanError;
+use sponge_plan::Plan;
+use sponge_scaling::Cloud;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
@@ -15,6 +17,7 @@ use uuid::Uuid;
 use crate::execution::execute;
 use crate::job::{Job, Preparation, Submission};
 use crate::journal::{Journal, is_terminal};
+use crate::offload::Offload;
 use crate::options::JobOptions;
 
 const FINISHED_JOBS_KEPT: usize = 200;
@@ -25,6 +28,7 @@ const STATUS_BYTES: usize = 4000;
 pub struct Registry {
     directory: PathBuf,
     slots: usize,
+    pub cloud: Option<Arc<Cloud>>,
     preparations: Mutex<HashMap<String, Preparation>>,
     /// Oldest first.
     jobs: Mutex<Vec<Arc<Job>>>,
@@ -34,23 +38,23 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(directory: PathBuf, slots: usize) -> Self {
+    pub fn new(directory: PathBuf, slots: usize, cloud: Option<Arc<Cloud>>) -> Self {
         let (preparations, jobs, running, closing) = Default::default();
-        Self { directory, slots, preparations, jobs, running, closing }
+        Self { directory, slots, cloud, preparations, jobs, running, closing }
     }
 
     /// Plans a job, and returns the id of its preparation.
-    pub fn prepare(&self, submission: Submission) -> Result<String, Status> {
+    pub async fn prepare(&self, submission: Submission) -> Result<String, Status> {
         let options = JobOptions::parse(&submission.options, self.slots)
             .map_err(|fault| Status::invalid_argument(shorten(fault)))?;
-        let plan = sponge_dag::plan(&submission.pipeline).map_err(|error| {
-            let message = shorten(error.to_string());
-            match error {
-                PlanError::Malformed(_) => Status::invalid_argument(message),
-                PlanError::Unsupported(_) => Status::failed_precondition(message),
-                PlanError::Internal(_) => Status::internal(message),
+        let cloud = self.cloud.clone().filter(|_| options.limits.max_functions > 0);
+        let (submission, plan) = plan(submission, cloud.is_some()).await?;
+        let offload = match cloud {
+            Some(cloud) => {
+                Some(Offload::check(cloud, &plan).await.map_err(|cause| Status::failed_precondition(shorten(cause)))?)
             }
-        })?;
+            None => None,
+        };
         let directory = tempfile::Builder::new().prefix("job-").tempdir_in(&self.directory).map_err(|error| {
             Status::internal(format!("Sponge cannot create a folder in {}: {error}", self.directory.display()))
         })?;
@@ -58,7 +62,7 @@ impl Registry {
         preparations.retain(|_, preparation| preparation.since.elapsed() < PREPARATION_KEPT_FOR);
         preparations.insert(
             id.clone(),
-            Preparation { submission, options, plan, directory, staged: false, since: Instant::now() },
+            Preparation { submission, options, plan, offload, directory, staged: false, since: Instant::now() },
         );
         Ok(id)
     }
@@ -77,7 +81,7 @@ impl Registry {
 
     /// Starts a prepared job, and returns its id.
     pub fn run(&self, preparation: &str) -> Result<String, Status> {
-        let Preparation { submission, options, mut plan, directory, staged, .. } = self.take(preparation)?;
+        let Preparation { submission, options, mut plan, offload, directory, staged, .. } = self.take(preparation)?;
         if !staged {
             plan.environments
                 .iter_mut()
@@ -94,7 +98,7 @@ impl Registry {
         let surplus = jobs.iter().filter(|job| is_finished(job)).count().saturating_sub(FINISHED_JOBS_KEPT);
         jobs.extract_if(.., |job| is_finished(job)).take(surplus).for_each(drop);
         jobs.push(job.clone());
-        self.running.spawn(execute(job.clone(), plan, options, directory));
+        self.running.spawn(execute(job.clone(), plan, options, offload, directory));
         Ok(job.id.clone())
     }
 
@@ -113,6 +117,21 @@ impl Registry {
         self.running.close();
         self.running.wait().await;
     }
+}
+
+async fn plan(submission: Submission, offload: bool) -> Result<(Submission, Plan), Status> {
+    let planning = move || sponge_dag::plan(&submission.pipeline, offload).map(|plan| (submission, plan));
+    let planned = tokio::task::spawn_blocking(planning).await;
+    planned.map_err(|panic| Status::internal(format!("Sponge has a bug; please report it: {panic}")))?.map_err(
+        |error| {
+            let message = shorten(error.to_string());
+            match error {
+                PlanError::Malformed(_) => Status::invalid_argument(message),
+                PlanError::Unsupported(_) => Status::failed_precondition(message),
+                PlanError::Internal(_) => Status::internal(message),
+            }
+        },
+    )
 }
 
 fn shorten(mut message: String) -> String {

@@ -31,11 +31,8 @@ impl JobService for Api {
         let api::PrepareJobRequest { pipeline, pipeline_options, job_name } = request.into_inner();
         let mut pipeline = pipeline.ok_or_else(|| Status::invalid_argument("The request has no pipeline."))?;
         test_stream::fetch_events(&mut pipeline).await?;
-        let (registry, submission) =
-            (self.0.clone(), Submission { name: job_name, pipeline, options: pipeline_options.unwrap_or_default() });
-        let planned = tokio::task::spawn_blocking(move || registry.prepare(submission)).await;
-        let id =
-            planned.map_err(|panic| Status::internal(format!("Sponge has a bug; please report it: {panic}")))??;
+        let submission = Submission { name: job_name, pipeline, options: pipeline_options.unwrap_or_default() };
+        let id = self.0.prepare(submission).await?;
         Ok(Response::new(api::PrepareJobResponse {
             preparation_id: id.clone(),
             artifact_staging_endpoint: Some(ApiServiceDescriptor { url, authentication: None }),
@@ -105,6 +102,8 @@ impl JobService for Api {
         &self,
         _: Request<api::DescribePipelineOptionsRequest>,
     ) -> Reply<api::DescribePipelineOptionsResponse> {
-        Ok(Response::new(api::DescribePipelineOptionsResponse { options: options::descriptors() }))
+        Ok(Response::new(api::DescribePipelineOptionsResponse {
+            options: options::descriptors(self.0.cloud.is_some()),
+        }))
     }
 }

@@ -12,8 +12,10 @@ use sponge_proto::job_api::job_service_server::JobServiceServer;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
 
+use crate::cloud::CloudArgs;
 use crate::registry::Registry;
 use crate::rpc::Api;
+use crate::stop::stop_request;
 
 /// How long clients have to read the last state of their jobs.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -32,6 +34,8 @@ pub struct ServeArgs {
     /// Stop when standard input closes, as it does when the parent process ends
     #[arg(long)]
     exit_with_stdin: bool,
+    #[command(flatten)]
+    cloud: CloudArgs,
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
@@ -40,10 +44,12 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
         .and_then(|()| tempfile::Builder::new().prefix("beam-sponge-").tempdir_in(&parent))
         .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let registry =
-        Arc::new(Registry::new(directory.path().into(), args.slots.map_or_else(cores, |slots| slots.get().into())));
+    let slots = args.slots.map_or_else(cores, |slots| slots.get().into());
 
     let told_to_stop = stop_request(args.exit_with_stdin)?;
+    let connected = args.cloud.connect().await?;
+    let cloud = connected.as_ref().map(|connected| connected.cloud.clone());
+    let registry = Arc::new(Registry::new(directory.path().into(), slots, cloud));
     let listener =
         TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     writeln!(std::io::stdout(), "Listening on {}", listener.local_addr()?)?;
@@ -56,30 +62,9 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
     let server = tokio::spawn(server);
     told_to_stop.await;
     registry.close().await;
+    if let Some(connected) = connected {
+        connected.close().await;
+    }
     let _ = tokio::time::timeout(LAST_WORDS, server).await;
     Ok(())
-}
-
-/// Catches the signals from now on.
-fn stop_request(with_stdin: bool) -> Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let signalled = {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        async move {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        }
-    };
-    #[cfg(not(unix))]
-    let signalled = async { drop(tokio::signal::ctrl_c().await) };
-    let end_of_input = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
-    Ok(async move {
-        tokio::select! {
-            () = signalled => {}
-            _ = end_of_input, if with_stdin => {}
-        }
-    })
 }

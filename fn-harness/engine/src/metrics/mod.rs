@@ -7,12 +7,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use sponge_coders::put_varint;
+use sponge_coders::{Reader, put_varint};
 use sponge_plan::Function;
 use sponge_proto::job_api::MetricResults;
 use sponge_proto::pipeline::MonitoringInfo;
 use sponge_proto::urns::{metric, metric_type};
 
+use crate::context::wall_clock;
+
+/// Stands for a transform in a metric of the job as a whole.
+const JOB: &str = "Sponge";
 const TRANSFORM: &str = "PTRANSFORM";
 const COLLECTION: &str = "PCOLLECTION";
 /// Starts the ids of the transforms and collections that the planner adds.
@@ -81,14 +85,31 @@ impl Metrics {
         MetricResults { attempted: attempted.infos().collect(), committed: committed.infos().collect() }
     }
 
+    /// Adds to a counter of the job as a whole, in the namespace `sponge`.
+    pub fn count(&self, name: &str, more: u64) {
+        self.0.lock().committed.add(own_counter(JOB, name, more));
+    }
+
+    /// Sets a gauge of the job as a whole, in the namespace `sponge`.
+    pub fn gauge(&self, name: &str, value: u64) {
+        let mut payload = Vec::new();
+        [wall_clock(), value as i64].into_iter().for_each(|number| put_varint(&mut payload, number));
+        let (urn, r#type) = (metric::USER_GAUGE.into(), metric_type::LATEST_INT64.into());
+        self.0.lock().committed.add(MonitoringInfo {
+            urn,
+            r#type,
+            payload: payload.into(),
+            ..own_counter(JOB, name, 0)
+        });
+    }
+
     pub(crate) fn set_progress(&self, progress: Progress) {
         self.0.lock().progress = progress;
     }
 
     pub(crate) fn count_late(&self, transform: &str, dropped: u64) {
         if dropped > 0 {
-            let labels = [(TRANSFORM, transform), ("NAMESPACE", "sponge"), ("NAME", "dropped_late_elements")];
-            self.0.lock().committed.add(counter(metric::USER_COUNTER, &labels, dropped));
+            self.0.lock().committed.add(own_counter(transform, "dropped_late_elements", dropped));
         }
     }
 
@@ -97,6 +118,19 @@ impl Metrics {
         inner.serial += 1;
         Attempted { metrics: self.clone(), function, id: inner.serial }
     }
+}
+
+/// The elements that a bundle has counted in any of `collections`.
+pub(crate) fn count_elements(infos: &[MonitoringInfo], collections: &[String]) -> u64 {
+    let is_wanted = |info: &&MonitoringInfo| {
+        info.urn == metric::ELEMENT_COUNT && info.labels.get(COLLECTION).is_some_and(|id| collections.contains(id))
+    };
+    let counts = infos.iter().filter(is_wanted).filter_map(|info| Reader::new(&info.payload).varint().ok());
+    counts.fold(0, |sum, count| sum.saturating_add(count.max(0) as u64))
+}
+
+fn own_counter(transform: &str, name: &str, count: u64) -> MonitoringInfo {
+    counter(metric::USER_COUNTER, &[(TRANSFORM, transform), ("NAMESPACE", "sponge"), ("NAME", name)], count)
 }
 
 fn counter(urn: &str, labels: &[(&str, &str)], count: u64) -> MonitoringInfo {

@@ -59,8 +59,8 @@ impl Gate {
             if let Some(function) = &side.map_windows {
                 let mut questions = Questions::default();
                 new.iter().for_each(|window| questions.add(|out| window.write(out)));
-                let (codec, executor) = (step.task.shared.views[&side.view].codec, step.executor(function));
-                images = questions.ask(&step.task, &*executor, function, |reader| codec.read(reader)).await?;
+                let codec = step.task.shared.views[&side.view].codec;
+                images = questions.ask(step, function, |reader| codec.read(reader)).await?;
             }
             new.iter()
                 .zip(images)

@@ -2,6 +2,7 @@
 
 mod emit;
 mod gate;
+mod keyed_bundles;
 mod sealed;
 mod stateful;
 pub(crate) mod stateless;

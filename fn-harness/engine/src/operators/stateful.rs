@@ -6,20 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, BatchBuilder, Pane, Row, Timer, TimerCodec, TimerFiring, Window, iterable};
+use sponge_coders::{Batch, BatchBuilder, Pane, Row, Timer, TimerFiring, Window, iterable};
 use sponge_plan::{Stage, TimerDomain};
-use sponge_sdk_host::{Bundle, BundleError, Event};
 use sponge_windows::Strategy;
 
+use super::keyed_bundles;
 use crate::JobError;
 use crate::context::wall_clock;
-use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
-use crate::state::{BundleState, Store, Timers};
-use crate::step::{Operator, Outlook, Step, compute};
+use crate::lease::Retries;
+use crate::state::{Store, Timers};
+use crate::step::{Operator, Outlook, Step};
 
 /// The most timers, or sorted elements, in a bundle.
 const MAX_RELEASED: usize = 20_000;
@@ -31,6 +30,8 @@ pub(super) struct Stateful {
     domains: Vec<TimerDomain>,
     store: Store,
     timers: Timers,
+    /// The ids of the sites among which the keys were last divided.
+    crew: Vec<u64>,
     /// The windows that have seen an element and have not expired.
     windows: BTreeSet<Window>,
     /// For time-sorted input, the elements that the watermark has not passed.
@@ -45,6 +46,7 @@ impl Stateful {
             domains: spec.timer_domains.clone(),
             store: Store::default(),
             timers: Timers::new(spec.timer_domains.clone()),
+            crew: Vec::new(),
             windows: BTreeSet::new(),
             sorted: spec.time_sorted.then(BTreeMap::new),
         }
@@ -157,18 +159,18 @@ impl Stateful {
     }
 
     async fn run(&mut self, step: &mut Step, input: &[Batch], fired: &[(usize, Timer)]) -> Result<(), JobError> {
-        let mut timers = BTreeMap::<_, Vec<u8>>::new();
-        fired.iter().for_each(|(family, timer)| timer.write(timers.entry(*family).or_default()));
-        let timers: Vec<_> = timers.into_iter().map(|(family, bytes)| (family, Bytes::from(bytes))).collect();
-        let input = lease::encode(input.iter());
-
         let mut retries = Retries::default();
         let changes = loop {
-            match self.attempt(step, input.clone(), timers.clone()).await {
+            let sites = step.sites_for(self.stage.function.environment);
+            let crew: Vec<_> = sites.iter().map(|site| site.id).collect();
+            if std::mem::replace(&mut self.crew, crew) != self.crew {
+                self.store.rotate_token();
+            }
+            match keyed_bundles::run(step, &self.stage, &self.store, &sites, input, fired).await {
                 Ok(changes) => break changes,
-                Err(error) => {
+                Err(failure) => {
                     self.store.roll_back();
-                    retries.after(error, &step.task, &self.stage.function).await?;
+                    retries.after(failure, step, &self.stage.function).await?;
                 }
             }
         };
@@ -191,36 +193,6 @@ impl Stateful {
             self.timers.apply(family, timer, due);
         }
         Ok(())
-    }
-
-    /// Returns the timers that the bundle set or cleared.
-    async fn attempt(
-        &mut self,
-        step: &mut Step,
-        input: Vec<Bytes>,
-        timers: Vec<(usize, Bytes)>,
-    ) -> Result<Vec<(usize, Timer)>, BundleError> {
-        let (task, function) = (step.task.clone(), self.stage.function.clone());
-        let (state, cache_tokens) = BundleState::new(step, &self.stage, Some(self.store.begin()));
-        let executor = step.executor(&function);
-        let mut attempt =
-            Attempt::start(&task, &*executor, Bundle { function, input, timers, state: Some(state), cache_tokens });
-        let (mut sinks, mut written) = (Sinks::new(&task, &self.stage), vec![Vec::new(); self.domains.len()]);
-        let outcome = loop {
-            match attempt.next().await {
-                Event::Data { sink, bytes } => compute(bytes.len(), || sinks.receive(sink, &bytes))?,
-                Event::Timers { family, bytes } => written[family].extend_from_slice(&bytes),
-                Event::Finished(outcome) => break outcome?,
-                _ => {}
-            }
-        };
-        let (codec, mut changes) = (TimerCodec { key: task.input.key.clone(), window: task.input.window }, Vec::new());
-        for (family, bytes) in written.iter().enumerate() {
-            changes.extend(codec.read_all(bytes).map_err(unreadable)?.into_iter().map(|timer| (family, timer)));
-        }
-        step.outbox = sinks.finish()?;
-        step.finalize = attempt.commit(outcome);
-        Ok(changes)
     }
 }
 

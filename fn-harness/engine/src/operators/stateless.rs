@@ -14,7 +14,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::JobError;
 use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
+use crate::metrics::count_elements;
 use crate::outbox::Outbox;
+use crate::sites::Site;
 use crate::state::BundleState;
 use crate::step::{Item, Step, compute};
 
@@ -23,7 +25,7 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 
 /// The scheduler's line to a running bundle.
 pub(crate) struct Sharing {
-    /// Asks it to give up half of its remaining work.
+    /// Asks it to give up half of its remaining work or, for a source, all of that.
     pub wanted: Arc<Notify>,
     /// Takes that work, at once.
     pub give: Box<dyn Fn(Vec<Item>) + Send + Sync>,
@@ -36,14 +38,21 @@ pub(crate) async fn run(step: &mut Step, stage: &Arc<Stage>, sharing: Sharing) -
         StageKind::Splittable(_) => (&stage.function, !step.task.bounded),
         _ => (&stage.function, false),
     };
+    let splittable = if let StageKind::Splittable(splittable) = &stage.kind { Some(splittable) } else { None };
+    let (stage, function) = match splittable.and_then(|splittable| splittable.cut.as_ref()) {
+        Some(cut) if step.is_cut && is_source => (&cut.head, &cut.head.function),
+        _ => (stage, function),
+    };
+    let read = splittable.map_or(&[][..], |splittable| &splittable.read);
     let (mut retries, started) = (Retries::default(), Instant::now());
     loop {
+        let site = step.sites_for(function.environment).swap_remove(0);
         let mut lease = Lease::new(step, is_source, &sharing);
-        let Err(error) = lease.attempt(stage, function).await else { break };
+        let Err(error) = lease.attempt(&site, stage, function, read).await else { break };
         step.input = lease.remaining();
-        retries.after(error, &step.task, function).await?;
+        retries.after((site, error), step, function).await?;
     }
-    if is_source && step.outbox.bytes() == 0 {
+    if is_source && step.read == 0 {
         let rest = POLL_EVERY.min(step.task.shared.stage_budget).saturating_sub(started.elapsed());
         step.deferred.iter_mut().for_each(|(_, delay)| *delay = rest.max(*delay));
     }
@@ -68,18 +77,25 @@ impl<'a> Lease<'a> {
         Self { step, is_source, sharing, elements, whole: elements, partial: Vec::new(), end: elements }
     }
 
-    async fn attempt(&mut self, stage: &Arc<Stage>, function: &Arc<Function>) -> Result<(), BundleError> {
+    /// `read` names the collections that hold the elements of a source.
+    async fn attempt(
+        &mut self,
+        site: &Arc<Site>,
+        stage: &Arc<Stage>,
+        function: &Arc<Function>,
+        read: &[String],
+    ) -> Result<(), BundleError> {
         let task = self.step.task.clone();
         let (state, cache_tokens) = BundleState::new(self.step, stage, None);
         let input = lease::encode(self.step.input.iter().map(|item| &item.batch));
         let bundle = Bundle { function: function.clone(), input, timers: Vec::new(), state: Some(state), cache_tokens };
-        let mut attempt = Attempt::start(&task, &*self.step.executor(function), bundle);
+        let mut attempt = Attempt::start(&task, site, self.step.duty, bundle);
         let mut sinks = Sinks::new(&task, stage);
 
         let elements = self.elements;
         let split = |fraction| Command::Split { fraction, elements };
         let (mut checkpoint_at, mut checkpoint_bytes) =
-            (Instant::now() + task.shared.stage_budget, Outbox::ENOUGH_BYTES);
+            (Instant::now() + task.shared.beat.unwrap_or(task.shared.stage_budget), Outbox::ENOUGH_BYTES);
         let mut asked = false;
         let mut outcome = loop {
             tokio::select! {
@@ -105,7 +121,7 @@ impl<'a> Lease<'a> {
                 }
                 () = self.sharing.wanted.notified(), if !asked => {
                     asked = true;
-                    attempt.send(split(0.5));
+                    attempt.send(split(if self.is_source { 0.0 } else { 0.5 }));
                 }
             }
         };
@@ -113,7 +129,8 @@ impl<'a> Lease<'a> {
         let residuals = self.residuals(std::mem::take(&mut outcome.residuals), hold)?;
         self.step.outbox = sinks.finish()?;
         self.step.deferred.extend(residuals);
-        self.step.finalize = attempt.commit(outcome);
+        self.step.read = count_elements(&outcome.metrics, read).max((self.step.outbox.bytes() > 0).into());
+        attempt.succeed(outcome).commit(self.step);
         Ok(())
     }
 
@@ -176,7 +193,9 @@ impl<'a> Lease<'a> {
                 at.seconds.saturating_mul(1000).saturating_add((at.nanos / 1_000_000).into())
             };
             let reported = application.output_watermarks.values().map(millis).min().unwrap_or(time::MIN);
-            let delay = root.requested_time_delay.and_then(|delay| delay.try_into().ok()).unwrap_or_default();
+            // Python takes off the time that has passed, so a short pause can come out negative. It is still a pause.
+            let delay = root.requested_time_delay.map(|delay| delay.try_into().unwrap_or(Duration::from_nanos(1)));
+            let delay = delay.unwrap_or_default();
             Ok((Item { batch: self.decode(&application)?, stamp: reported.min(time::MAX).max(floor) }, delay))
         };
         roots.into_iter().map(residual).collect()

@@ -58,8 +58,8 @@ impl Triggered {
                 windows.iter().for_each(|window| window.write(out));
             });
         }
-        let (codec, executor) = (step.task.input.window, step.executor(function));
-        let answers = questions.ask(&step.task, &*executor, function, |reader| read_merges(codec, reader)).await?;
+        let codec = step.task.input.window;
+        let answers = questions.ask(step, function, |reader| read_merges(codec, reader)).await?;
         for ((key, _), merges) in keys.iter().zip(answers) {
             merges.into_iter().for_each(|merge| self.grouper.merge(key, merge, step.clocks.watermark));
         }
@@ -90,9 +90,8 @@ impl Triggered {
                 out.extend_from_slice(&values.bytes);
             });
         });
-        let (task, executor) = (&step.task, step.executor(function));
-        let folded =
-            questions.ask(task, &*executor, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
+        let task = step.task.clone();
+        let folded = questions.ask(step, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
         for ((key, window), accumulator) in cells.iter().zip(folded.await?) {
             self.grouper.compact(key, window, &accumulator);
         }

@@ -1,6 +1,8 @@
 //! Chooses the steps to start. Tasks near the sinks go first, which keeps queues short.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sponge_coders::time::Millis;
@@ -9,10 +11,12 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Scheduler;
+use super::elastic::{Extent, Plan};
 use super::seats::Claim;
 use super::task::Routing;
 use crate::operators::stateless::{self, Sharing};
 use crate::outbox::Parcel;
+use crate::sites::{Duty, Site};
 use crate::step::{Operator, Step};
 
 /// The most input for a bundle of a stateless stage.
@@ -35,8 +39,21 @@ pub(super) struct OpenStep {
     pub hold: Millis,
     pub elements: usize,
     pub started: Instant,
+    /// The function whose booking it holds.
+    pub booking: Option<Arc<Site>>,
+    /// The hashes of the keys that it has to itself, while it runs.
+    pub keys: Option<HashSet<u64>>,
+    /// For a routed source, the restrictions that it took.
+    pub extent: Extent,
     share: Arc<Notify>,
     share_at: Instant,
+}
+
+impl OpenStep {
+    /// Asks its bundle to give work back.
+    pub fn interrupt(&self) {
+        self.share.notify_one();
+    }
 }
 
 /// A step that is ready to commit.
@@ -49,6 +66,7 @@ pub(super) struct Finished {
 impl Scheduler {
     /// Starts what can start. Returns when to come back, if that is before the next commit.
     pub(super) fn dispatch(&mut self) -> Option<Instant> {
+        self.rested_at = None;
         let mut candidates: Vec<_> = self.unfinished.iter().copied().filter(|&id| self.tasks[id].active).collect();
         if self.shared.lockstep {
             let first = candidates.iter().copied().find(|&id| !self.tasks[id].is_source());
@@ -60,18 +78,20 @@ impl Scheduler {
             }
         }
         self.share_work();
-        self.open.values().any(|open| matches!(open.claim, Claim::Bulk(..))).then(|| Instant::now() + LOOK_EVERY)
+        let has_bulk = self.open.values().any(|open| matches!(open.claim, Claim::Bulk(..)));
+        has_bulk.then(|| Instant::now() + LOOK_EVERY).into_iter().chain(self.rested_at).min()
     }
 
     fn should_wait(&self, id: TaskId) -> bool {
         let task = &self.tasks[id];
         let mut readers = task.outputs.iter().flat_map(|&output| &self.channels[output].readers);
+        let functions = self.elastic.as_ref().map_or(0, |elastic| elastic.count());
         let may_push_back = !self.shared.lockstep || task.is_source();
         let is_firing = |&writer: &TaskId| self.tasks[writer].active && self.tasks[writer].stage().is_none();
         let more_is_coming = task.routing == Routing::Pool
             && task.lanes[0].bytes < SMALL_BYTES
             && task.input.is_some_and(|input| self.channels[input].writers.iter().any(is_firing));
-        (may_push_back && readers.any(|&(reader, _)| self.tasks[reader].is_congested()))
+        (may_push_back && readers.any(|&(reader, _)| self.tasks[reader].is_congested(functions)))
             || (more_is_coming && self.open.values().any(|open| open.claim == Claim::Runner))
     }
 
@@ -79,9 +99,9 @@ impl Scheduler {
         let (lanes, first) = (self.tasks[id].lanes.len(), self.tasks[id].turn + 1);
         for lane in (first..first + lanes).map(|turn| turn % lanes) {
             while self.tasks[id].wants_step(&self.tasks[id].lanes[lane])
-                && let Some(claim) = self.claim(id, lane)
+                && let Some(plan) = self.route(id, lane, self.claim(id, lane))
             {
-                self.start(id, lane, claim);
+                self.start(id, lane, plan);
             }
         }
     }
@@ -96,10 +116,10 @@ impl Scheduler {
         }
     }
 
-    fn start(&mut self, id: TaskId, index: usize, claim: Claim) {
+    fn start(&mut self, id: TaskId, index: usize, Plan { claim, sites, most_elements, keys, is_cut }: Plan) {
         let task = &mut self.tasks[id];
         let (clocks, stage) = (task.clocks_of(&task.lanes[index]), task.stage().cloned());
-        let bundle_size = self.shared.job.settings.max_bundle_size;
+        let bundle_size = self.shared.job.settings.max_bundle_size.min(most_elements);
         let (elements, bytes) = match &stage {
             None => (usize::MAX, STEP_BYTES),
             Some(_) if !task.is_stateful() => (bundle_size, BUNDLE_BYTES),
@@ -109,11 +129,19 @@ impl Scheduler {
         if task.routing != Routing::Spread {
             task.turn = index;
         }
+        let (overlaps, duty) = (task.overlaps(), task.router.as_ref().map_or(Duty::Other, |router| router.duty()));
         let lane = &mut task.lanes[index];
         let input = lane.take(elements, bytes);
-        let (elements, hold) = (input.iter().map(|item| item.batch.len()).sum(), clocks.watermark);
+        let elements = input.iter().map(|item| item.batch.len()).sum();
+        // Were steps that overlap to inherit each other's holds, the watermark would never move.
+        let hold = input.iter().map(|item| item.stamp).min().filter(|_| overlaps).unwrap_or(clocks.watermark);
+        let extent = if duty == Duty::Other { Extent::default() } else { Extent::of(input.iter()) };
+        let booking = sites.first().filter(|_| claim == Claim::Function).cloned();
+        booking.iter().for_each(|site| _ = site.booked.fetch_add(1, Ordering::Relaxed));
         let seat = if let Claim::Bulk(_, seat) = claim { seat } else { index };
         let mut step = Step::new(task.context.clone(), seat, input, clocks, lane.watermark(task.clocks.watermark));
+        (step.sites, step.duty, step.is_cut) = (sites, duty, is_cut);
+        lane.leased += elements;
         lane.holds.add(hold);
         lane.passed_over = elements == 0;
         lane.open += 1;
@@ -132,8 +160,10 @@ impl Scheduler {
             Ok(Finished { parcels: step.outbox.take(), step, operator })
         });
         let started = Instant::now();
+        let share_at = started + SHARE_AFTER;
         let open =
-            OpenStep { task: id, lane: index, claim, hold, elements, started, share, share_at: started + SHARE_AFTER };
+            OpenStep { task: id, lane: index, claim, hold, elements, started, booking, keys, extent, share, share_at };
+        lane.order.extend(overlaps.then(|| running.id()));
         self.open.insert(running.id(), open);
     }
 
@@ -146,7 +176,7 @@ impl Scheduler {
                 && matches!(open.claim, Claim::Bulk(environment, _) if self.seats.any(environment).is_some())
         };
         if let Some(open) = self.open.values_mut().filter(can_share).min_by_key(|open| open.share_at) {
-            open.share.notify_one();
+            open.interrupt();
             open.share_at = now + ((now - open.started) / 4).clamp(SHARE_AFTER, SHARE_AT_LEAST_EVERY);
         }
     }

@@ -1,11 +1,14 @@
 //! A queue of input, and the state that it is processed with.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use sponge_coders::time::{self, Millis};
 use sponge_windows::Holds;
+use tokio::task::Id;
 use tokio::time::Instant;
 
+use crate::sites::Site;
 use crate::step::{Item, Operator, Outlook};
 
 pub(super) struct Lane {
@@ -23,6 +26,17 @@ pub(super) struct Lane {
     /// Away while a step runs; never there in a stateless stage.
     pub operator: Option<Box<dyn Operator>>,
     pub outlook: Outlook,
+    /// The steps that must commit in this order.
+    pub order: VecDeque<Id>,
+    /// The elements that its running steps have taken.
+    pub leased: usize,
+    /// Since when its queue has not been empty.
+    filled_at: Instant,
+    /// In an elastic job, when its next step is worth a bundle.
+    pub rests_until: Instant,
+    /// For a source: the function that it belongs to, and whether its last bundle could not read all there was.
+    pub site: Option<Arc<Site>>,
+    pub is_behind: bool,
 }
 
 impl Lane {
@@ -38,6 +52,54 @@ impl Lane {
             passed_over: false,
             operator,
             outlook: Outlook::IDLE,
+            order: VecDeque::new(),
+            leased: 0,
+            filled_at: Instant::now(),
+            rests_until: Instant::now(),
+            site: None,
+            is_behind: false,
+        }
+    }
+
+    /// A lane of a source that runs in a function.
+    pub fn at(site: Arc<Site>) -> Self {
+        Self { site: Some(site), ..Self::new(None) }
+    }
+
+    /// The seconds for which it has had input without a break.
+    pub fn waited(&self, now: Instant) -> f64 {
+        if self.has_input() { (now - self.filled_at).as_secs_f64() } else { 0.0 }
+    }
+
+    /// The keys in its queue, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.queue.iter().flat_map(|item| (0..item.batch.len()).map(|row| item.batch.key(row)))
+    }
+
+    /// The restrictions that are in no bundle.
+    pub fn idle(&self) -> usize {
+        self.elements + self.deferred.values().map(Vec::len).sum::<usize>()
+    }
+
+    pub fn restrictions(&self) -> usize {
+        self.idle() + self.leased
+    }
+
+    /// Moves one idle restriction, with its hold, to `other`.
+    pub fn hand_over(&mut self, other: &mut Self) {
+        if self.is_behind || other.restrictions() == 0 {
+            (other.rests_until, other.is_behind) = (self.rests_until, false);
+        }
+        if let Some(item) = self.take(1, usize::MAX).pop() {
+            other.push(item);
+        } else if let Some(mut first) = self.deferred.first_entry() {
+            if let Some(item) = first.get_mut().pop() {
+                self.holds.release(item.stamp);
+                other.defer(item, *first.key());
+            }
+            if first.get().is_empty() {
+                first.remove();
+            }
         }
     }
 
@@ -61,6 +123,9 @@ impl Lane {
     }
 
     pub fn push(&mut self, item: Item) {
+        if self.queue.is_empty() {
+            self.filled_at = Instant::now();
+        }
         self.count(&item);
         self.queue.push_back(item);
     }

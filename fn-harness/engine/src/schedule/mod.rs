@@ -4,6 +4,7 @@
 //! of a lane is the earliest stamp that it has not finished with, or else that of its channel.
 
 mod dispatch;
+mod elastic;
 mod lane;
 mod script;
 mod seats;
@@ -12,6 +13,7 @@ mod task;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sponge_coders::time::{self, Millis};
@@ -21,6 +23,7 @@ use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
 use self::dispatch::{Finished, OpenStep};
+use self::elastic::Elastic;
 use self::script::Script;
 use self::seats::Seats;
 use self::task::Task;
@@ -54,7 +57,12 @@ pub(crate) struct Scheduler {
     script: Script,
     steps: JoinSet<Result<Finished, JobError>>,
     open: HashMap<Id, OpenStep>,
+    /// Steps that have finished before an earlier one of their lane.
+    early: HashMap<Id, (OpenStep, Finished)>,
     finalizing: JoinSet<()>,
+    elastic: Option<Elastic>,
+    /// When the first of the lanes that were last found resting may go on.
+    rested_at: Option<Instant>,
     /// Work that running bundles have split off.
     spare: (mpsc::UnboundedSender<Spare>, mpsc::UnboundedReceiver<Spare>),
     progress: Progress,
@@ -63,6 +71,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub async fn run(mut self) -> Result<(), JobError> {
         let drain = self.shared.job.drain.clone();
+        let functions = self.elastic.as_ref().map(|elastic| elastic.functions.clone()).unwrap_or_default();
         loop {
             let draining = drain.is_cancelled();
             let mut wake_at = self.advance(draining);
@@ -76,7 +85,7 @@ impl Scheduler {
                 tokio::task::consume_budget().await;
                 continue;
             }
-            wake_at = self.dispatch().map_or(wake_at, |soon| soon.min(wake_at));
+            wake_at = [self.steer(), self.dispatch()].into_iter().flatten().fold(wake_at, Instant::min);
 
             let mut finished = tokio::select! {
                 finished = self.steps.join_next_with_id(), if !self.steps.is_empty() => finished,
@@ -85,13 +94,14 @@ impl Scheduler {
                     None
                 }
                 Some(_) = self.finalizing.join_next() => None,
+                () = functions.changed.notified() => None,
                 () = drain.cancelled(), if !draining => None,
                 () = tokio::time::sleep_until(wake_at) => None,
             };
             while let Some(result) = finished {
                 let (id, result) =
                     result.map_err(|panic| JobError(format!("Sponge has a bug; please report it: {panic}")))?;
-                self.commit(id, result?);
+                self.finish(id, result?);
                 finished = self.steps.try_join_next_with_id();
             }
             // What a bundle has split off was sent before it finished, so this comes before its task can end.
@@ -135,6 +145,10 @@ impl Scheduler {
             if watermark > task.watermark {
                 self.publish(id, watermark);
             }
+            if watermark == time::END {
+                // A function is released only once nothing refers to it.
+                self.tasks[id].lanes.iter_mut().for_each(|lane| lane.site = None);
+            }
             watermark != time::END
         });
         self.unfinished = unfinished;
@@ -168,26 +182,48 @@ impl Scheduler {
         }
     }
 
-    /// Makes everything that a step did visible at once, and releases its hold.
-    fn commit(&mut self, id: Id, Finished { step, parcels, operator }: Finished) {
-        let Some(open) = self.open.remove(&id) else { return };
+    /// Frees the seat of a step, and commits it as soon as those before it in its lane have committed.
+    fn finish(&mut self, id: Id, mut finished: Finished) {
+        let Some(mut open) = self.open.remove(&id) else { return };
         self.seats.vacate(open.claim);
+        if let Some(site) = open.booking.take() {
+            site.booked.fetch_sub(1, Ordering::Relaxed);
+        }
+        self.tasks[open.task].observe(open.elements, open.started.elapsed());
+        self.account(&open, &finished.step);
+        finished.step.sites.clear();
+
+        let (task, lane) = (open.task, open.lane);
+        if !self.tasks[task].overlaps() {
+            return self.commit(open, finished);
+        }
+        self.early.insert(id, (open, finished));
+        while let Some((open, finished)) =
+            self.tasks[task].lanes[lane].order.front().and_then(|id| self.early.remove(id))
+        {
+            self.tasks[task].lanes[lane].order.pop_front();
+            self.commit(open, finished);
+        }
+    }
+
+    /// Makes everything that a step did visible at once, and releases its hold.
+    fn commit(&mut self, open: OpenStep, Finished { step, parcels, operator }: Finished) {
         self.deliver(open.task, open.lane, parcels);
 
         let (task, now) = (&mut self.tasks[open.task], Instant::now());
-        task.observe(open.elements, now - open.started);
         let lane = &mut task.lanes[open.lane];
         step.unread.into_iter().rev().for_each(|item| lane.push_front(item));
         step.deferred.into_iter().for_each(|(item, delay)| lane.defer(item, now + delay.min(LONGEST_DELAY)));
         lane.holds.release(open.hold);
         lane.open -= 1;
+        lane.leased -= open.elements;
         if let Some(operator) = operator {
             lane.outlook = operator.outlook();
             lane.operator = Some(operator);
         }
 
-        if let Some(session) = step.finalize {
-            let task = step.task;
+        for session in step.finalize {
+            let task = step.task.clone();
             self.finalizing.spawn(async move {
                 if let Err(error) = lease::finalize(session).await {
                     (task.shared.job.warn)(format!(

@@ -16,6 +16,8 @@ pub(super) enum Claim {
     Bulk(EnvironmentId, usize),
     /// Nothing. A source may wait for data, and must not keep its consumers from running.
     Free,
+    /// One of the bookings of a function, which its site counts.
+    Function,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -65,6 +67,12 @@ impl Seats {
         seat.map(|seat| Claim::Bulk(environment, seat))
     }
 
+    /// How many steps already share each slot of the executor that `claim` is for.
+    pub fn steps_per_slot(&self, claim: Claim) -> f64 {
+        let (Claim::Shared(environment, seat) | Claim::Bulk(environment, seat)) = claim else { return 0.0 };
+        self.loads[environment][seat].all as f64 / self.executors[environment][seat].slots() as f64
+    }
+
     pub fn occupy(&mut self, claim: Claim) {
         self.adjust(claim, 1);
     }
@@ -75,7 +83,7 @@ impl Seats {
 
     fn adjust(&mut self, claim: Claim, by: isize) {
         match claim {
-            Claim::Free => {}
+            Claim::Free | Claim::Function => {}
             Claim::Runner => self.free_threads = self.free_threads.wrapping_add_signed(-by),
             Claim::Shared(environment, seat) | Claim::Bulk(environment, seat) => {
                 let load = &mut self.loads[environment][seat];

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_coders::{BatchBuilder, ElementCodec, Header, Pane, Row, Shape, Window, time};
-use sponge_plan::{Operator, Plan};
+use sponge_plan::{Operator, Plan, StageKind, TaskId};
 use sponge_windows::Clocks;
 use tokio::sync::mpsc;
 
+use super::elastic::{Elastic, Router};
 use super::lane::Lane;
 use super::script::Script;
 use super::seats::Seats;
@@ -15,6 +16,7 @@ use super::task::{Routing, Task, layout};
 use super::{Channel, Scheduler};
 use crate::context::{JobContext, OutputContext, TaskContext};
 use crate::metrics::Progress;
+use crate::sites::Site;
 use crate::state::SideInput;
 use crate::step::Item;
 use crate::{Job, operators};
@@ -42,8 +44,15 @@ impl Scheduler {
             Some((id, Arc::new(SideInput::new(view.strategy.clone(), input_codec(task).window, task.bounded))))
         });
         let seats = Seats::new(job.executors.clone(), slots);
-        let stage_budget = (job.settings.latency_target / streaming_depth(&plan)).max(MIN_STAGE_BUDGET);
+        let tails: Vec<_> = plan.tasks.iter().map(|task| tail(task, &channels)).collect();
+        let stage_budget = (job.settings.latency_target / streaming_depth(&plan, &tails)).max(MIN_STAGE_BUDGET);
+        let elastic = job.functions.clone().map(|functions| Elastic::new(functions, plan.environments.len()));
+        let sites = job.executors.iter().enumerate().map(|(environment, executors)| {
+            executors.iter().map(|executor| Site::new(environment, executor.clone(), false)).collect()
+        });
         let shared = Arc::new(JobContext {
+            sites: sites.collect(),
+            beat: elastic.as_ref().map(|_| (job.settings.latency_target / 4).clamp(MIN_STAGE_BUDGET, stage_budget)),
             job,
             pages: Arc::default(),
             views: views.collect(),
@@ -60,12 +69,15 @@ impl Scheduler {
         let mut tasks = Vec::new();
         for (id, (task, (routing, lanes))) in plan.tasks.into_iter().zip(layouts).enumerate() {
             let (input, outputs) = (input_codec(&task), task.outputs.iter().map(output).collect());
+            let environment = task.functions().first().map(|function| function.environment);
+            let router = task.route.zip(environment).filter(|_| elastic.is_some());
             let context = Arc::new(TaskContext {
                 shared: shared.clone(),
                 name: task.name,
                 bounded: task.bounded,
                 input,
                 outputs,
+                trouble: Default::default(),
             });
             let mut lanes: Vec<_> =
                 (0..lanes).map(|_| Lane::new(operators::for_lane(id, &task.operator, &context))).collect();
@@ -86,7 +98,10 @@ impl Scheduler {
                 input: task.input,
                 outputs: task.outputs,
                 routing,
+                own_lanes: lanes.len(),
                 lanes,
+                router: router.map(|(route, environment)| Router::new(route, environment)),
+                tail: tails[id],
                 turn: 0,
                 watermark: time::MIN,
                 active: false,
@@ -96,7 +111,7 @@ impl Scheduler {
             });
         }
         let progress = Progress { stages: tasks.iter().filter_map(Task::stage).count(), ..Progress::default() };
-        let (steps, finalizing, open) = Default::default();
+        let (steps, finalizing, open, early, rested_at) = Default::default();
         let unfinished = (0..tasks.len()).collect();
         Self {
             shared,
@@ -108,14 +123,25 @@ impl Scheduler {
             steps,
             finalizing,
             open,
+            early,
+            elastic,
+            rested_at,
             spare: mpsc::unbounded_channel(),
             progress,
         }
     }
 }
 
-/// The most unbounded stages that an element passes through.
-fn streaming_depth(plan: &Plan) -> u32 {
+/// The task behind the cut of a source.
+fn tail(task: &sponge_plan::Task, channels: &[Channel]) -> Option<TaskId> {
+    let Operator::Stage(stage) = &task.operator else { return None };
+    let StageKind::Splittable(source) = &stage.kind else { return None };
+    channels[task.outputs[source.cut.as_ref()?.output]].readers.first().map(|(reader, _)| *reader)
+}
+
+/// The most unbounded stages that an element passes through while no source is cut.
+fn streaming_depth(plan: &Plan, tails: &[Option<TaskId>]) -> u32 {
+    let tails: std::collections::HashSet<_> = tails.iter().flatten().collect();
     let mut depths = vec![0; plan.channels.len()];
     let depth_after = |task: &sponge_plan::Task| {
         let depth = task.input.map_or(0, |input| depths[input])
@@ -123,5 +149,11 @@ fn streaming_depth(plan: &Plan) -> u32 {
         task.outputs.iter().for_each(|&output| depths[output] = depth.max(depths[output]));
         depth
     };
-    plan.tasks.iter().map(depth_after).fold(1, u32::max)
+    plan.tasks
+        .iter()
+        .enumerate()
+        .filter(|(id, _)| !tails.contains(id))
+        .map(|(_, task)| task)
+        .map(depth_after)
+        .fold(1, u32::max)
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use sponge_coders::time::{self, Millis};
 use sponge_coders::{Batch, KEY_GROUPS};
-use sponge_plan::{self as plan, ChannelId, Operator, Stage, StageKind};
+use sponge_plan::{self as plan, ChannelId, Operator, Route, Stage, StageKind, TaskId};
 use sponge_windows::Clocks;
 
+use super::elastic::Router;
 use super::lane::Lane;
 use crate::context::TaskContext;
 use crate::step::Item;
@@ -42,6 +43,8 @@ pub(super) fn layout(task: &plan::Task, slots: usize, lockstep: bool) -> (Routin
         Operator::Stage(stage) => match stage.kind {
             StageKind::Stateful(_) => (Routing::Key, lanes),
             _ if task.bounded => (Routing::Pool, 1),
+            // Each lane costs a bundle in every beat.
+            StageKind::Splittable(_) if task.route.is_some() => (Routing::Spread, slots),
             StageKind::Splittable(_) => (Routing::Spread, lanes),
             StageKind::Stateless => (Routing::Follow, if lockstep { 1 } else { lanes }),
         },
@@ -60,6 +63,11 @@ pub(super) struct Task {
     pub outputs: Vec<ChannelId>,
     pub routing: Routing,
     pub lanes: Vec<Lane>,
+    /// The number of its lanes that run on the VM. A source gains one more for each function.
+    pub own_lanes: usize,
+    pub router: Option<Router>,
+    /// For a source, the task behind its cut.
+    pub tail: Option<TaskId>,
     /// The lane that is next in turn, for input and for a step.
     pub turn: usize,
     pub watermark: Millis,
@@ -87,8 +95,13 @@ impl Task {
         !self.context.bounded && self.stage().is_some_and(|stage| matches!(stage.kind, StageKind::Splittable(_)))
     }
 
+    /// Whether its router may lease several bundles of a lane at once.
+    pub fn overlaps(&self) -> bool {
+        self.router.as_ref().is_some_and(|router| matches!(router.route, Route::Bundles | Route::BundlesByKey))
+    }
+
     pub fn receive(&mut self, batch: &Batch, stamp: Millis, from_lane: usize, part: usize) {
-        let lanes = self.lanes.len();
+        let lanes = self.own_lanes;
         if self.routing != Routing::Spread {
             let lane = if self.routing == Routing::Key { part } else { from_lane % lanes };
             return self.lanes[lane].push(Item { batch: batch.clone(), stamp });
@@ -129,14 +142,16 @@ impl Task {
             && self.is_stateful()
             && self.clocks.watermark != time::END
             && lane.bytes < QUEUE_BYTES / self.lanes.len();
-        (lane.open == 0 || self.routing == Routing::Pool) && ((lane.has_input() && !gathering) || self.is_due(lane))
+        (lane.open == 0 || self.routing == Routing::Pool || self.overlaps())
+            && ((lane.has_input() && !gathering) || self.is_due(lane))
     }
 
     /// Whether its queues are full: in bytes or, in a stream, with as much work as the latency target allows.
-    pub fn is_congested(&self) -> bool {
+    pub fn is_congested(&self, functions: usize) -> bool {
         let settings = &self.context.shared.job.settings;
         let (bytes, elements) = self.lanes.iter().fold((0, 0), |sum, lane| (sum.0 + lane.bytes, sum.1 + lane.elements));
-        let backlog = elements as f64 * self.cost / settings.slots as f64;
+        let backlog =
+            elements as f64 * self.cost / (settings.slots + if self.overlaps() { functions } else { 0 }) as f64;
         bytes >= QUEUE_BYTES
             || (!self.context.bounded && !self.is_source() && backlog > settings.latency_target.as_secs_f64())
     }

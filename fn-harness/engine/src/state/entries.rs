@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use sponge_coders::{DecodeError, ElementCodec, Header, Reader, Shape, iterable};
 use sponge_plan::{Delimiter, Function};
-use sponge_sdk_host::Executor;
 
 use crate::context::TaskContext;
+use crate::sites::Site;
 use crate::{JobError, effect};
 
 /// An encoded map key, and its values one after another.
 pub(super) type Entry = (Vec<u8>, Vec<u8>);
 
 pub(super) async fn encode(
-    task: &TaskContext,
-    executor: &dyn Executor,
+    task: &Arc<TaskContext>,
+    home: &Arc<Site>,
     delimiter: &Delimiter,
     entries: &[Entry],
 ) -> Result<Vec<u8>, JobError> {
@@ -24,13 +24,13 @@ pub(super) async fn encode(
             .map(|(_, values)| count(shape, values))
             .collect::<Result<_, _>>()
             .map_err(|error| task.error(error))?,
-        Delimiter::Sdk(function) => match apportion(&lengths(task, executor, function, entries).await?, entries) {
+        Delimiter::Sdk(function) => match apportion(&lengths(task, home, function, entries).await?, entries) {
             Some(counts) => counts,
             // The coder has written some value at another length than it read. Asking key by key needs no lengths.
             None => {
                 let mut counts = Vec::new();
                 for entry in entries.chunks(1) {
-                    counts.push(lengths(task, executor, function, entry).await?.len());
+                    counts.push(lengths(task, home, function, entry).await?.len());
                 }
                 counts
             }
@@ -54,8 +54,8 @@ fn count(shape: &Shape, values: &[u8]) -> Result<usize, DecodeError> {
 
 /// The length of every value of every entry.
 async fn lengths(
-    task: &TaskContext,
-    executor: &dyn Executor,
+    task: &Arc<TaskContext>,
+    home: &Arc<Site>,
     function: &Arc<Function>,
     entries: &[Entry],
 ) -> Result<Vec<usize>, JobError> {
@@ -69,7 +69,7 @@ async fn lengths(
         codec.read_all(output, |row| lengths.push(Reader::new(row.value).length()))?;
         lengths.into_iter().collect()
     };
-    effect::call(task, executor, function, input.into(), read).await
+    effect::call(task, home, function, input.into(), read).await
 }
 
 /// How many values each entry has, if their lengths add up to it exactly.

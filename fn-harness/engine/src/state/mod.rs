@@ -19,7 +19,7 @@ use sponge_proto::fn_api::state_key::{MultimapEntriesUserState, Type};
 use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
 use sponge_proto::fn_api::{StateGetResponse, StateKey};
-use sponge_sdk_host::{Executor, StateAccess};
+use sponge_sdk_host::StateAccess;
 
 pub(crate) use pages::Pages;
 pub(crate) use side_input::SideInput;
@@ -28,6 +28,7 @@ pub(crate) use store::{Store, Transaction};
 pub(crate) use timers::Timers;
 
 use crate::context::TaskContext;
+use crate::sites::Site;
 use crate::step::Step;
 
 /// The size from which an answer is continued on another page.
@@ -36,7 +37,7 @@ pub(crate) const PAGE_BYTES: usize = 1 << 20;
 /// What one attempt at a bundle can read and write.
 pub(crate) struct BundleState {
     task: Arc<TaskContext>,
-    executor: Arc<dyn Executor>,
+    home: Arc<Site>,
     stage: Arc<Stage>,
     user: Option<Transaction>,
     /// A side input does not change under a bundle that has begun to read it.
@@ -46,7 +47,7 @@ pub(crate) struct BundleState {
 impl BundleState {
     /// Also returns the tokens under which the SDK may cache what it reads.
     pub fn new(step: &Step, stage: &Arc<Stage>, user: Option<Transaction>) -> (Arc<Self>, Vec<CacheToken>) {
-        let (task, executor) = (step.task.clone(), step.executor(&stage.function));
+        let (task, home) = (step.task.clone(), step.home(stage.function.environment));
         let token = |kind, token| CacheToken { r#type: Some(kind), token };
         let sides = stage.sides.iter().map(|side| {
             let read = cache_token::SideInput { transform_id: side.transform.clone(), side_input_id: side.tag.clone() };
@@ -54,7 +55,7 @@ impl BundleState {
         });
         let own = user.iter().map(|user| token(cache_token::Type::UserState(Default::default()), user.cache_token()));
         let tokens = sides.chain(own).collect();
-        (Arc::new(Self { task, executor, stage: stage.clone(), user, pinned: Mutex::default() }), tokens)
+        (Arc::new(Self { task, home, stage: stage.clone(), user, pinned: Mutex::default() }), tokens)
     }
 
     fn side(&self, transform: &str, tag: &str, window: Bytes) -> Result<Arc<Snapshot>, String> {
@@ -76,7 +77,7 @@ impl BundleState {
         let delimiter = spec.multimaps.get(&at.user_state_id).ok_or("only a multimap has entries")?;
         let (found, continuation_token) = self.user()?.entries(&at, &from);
         let data =
-            entries::encode(&self.task, &*self.executor, delimiter, &found).await.map_err(|error| error.to_string())?;
+            entries::encode(&self.task, &self.home, delimiter, &found).await.map_err(|error| error.to_string())?;
         Ok(StateGetResponse { continuation_token, data: data.into() })
     }
 

@@ -77,6 +77,11 @@ impl Store {
         }
     }
 
+    /// Disowns what SDKs have cached, because keys are about to move between them.
+    pub fn rotate_token(&mut self) {
+        self.token = fresh_token();
+    }
+
     pub fn forget(&mut self, window: &Window) {
         let mut inner = self.inner.lock();
         spellings(window).iter().for_each(|spelling| drop(inner.windows.remove(&spelling[..])));

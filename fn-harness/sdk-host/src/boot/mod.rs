@@ -3,6 +3,7 @@
 mod fetch;
 mod python;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,6 +18,7 @@ use sponge_proto::pipeline::ApiServiceDescriptor;
 use sponge_proto::urns::artifact;
 
 use fetch::Staged;
+pub use python::python_program;
 
 /// Names the SDK in the metadata of a `ProvisionInfo`.
 pub(crate) const SDK_KEY: &str = "sponge_sdk";
@@ -105,9 +107,14 @@ fn json(value: Option<Kind>) -> Value {
     }
 }
 
-fn java(staged: &[Staged]) -> Result<Command> {
+/// The `java` that runs a harness.
+pub fn java_program() -> OsString {
     let from_home = || Some(Path::new(&std::env::var_os("JAVA_HOME")?).join("bin/java").into_os_string());
-    let mut java = Command::new(std::env::var_os("SPONGE_JAVA").or_else(from_home).unwrap_or("java".into()));
+    std::env::var_os("SPONGE_JAVA").or_else(from_home).unwrap_or("java".into())
+}
+
+fn java(staged: &[Staged]) -> Result<Command> {
+    let mut java = Command::new(java_program());
     // The throughput collector suits a harness, and the state cache weighs objects by reflection.
     java.args(["-XX:+UseParallelGC", "-XX:+ExitOnOutOfMemoryError"]);
     java.args(["lang", "util", "nio"].map(|package| format!("--add-opens=java.base/java.{package}=ALL-UNNAMED")));

@@ -13,7 +13,7 @@ use super::fetch::{Staged, inside};
 const STOCK_MAIN: &str = "apache_beam.runners.worker.sdk_worker_main";
 
 pub(super) fn harness(directory: &Path, staged: &[Staged]) -> Result<Command> {
-    let python = interpreter();
+    let python = python_program();
     let (packages, done) = (directory.join("packages"), directory.join("installed"));
     let wanted = pip_arguments(&directory.join("staged"), staged)?;
     if !wanted.is_empty() && !done.exists() {
@@ -30,8 +30,8 @@ pub(super) fn harness(directory: &Path, staged: &[Staged]) -> Result<Command> {
     Ok(harness)
 }
 
-/// In an installed package, the program lies beside the interpreter that has Beam.
-fn interpreter() -> OsString {
+/// The interpreter that runs a harness. In an installed package, it lies beside the program.
+pub fn python_program() -> OsString {
     let beside = || Some(env::current_exe().ok()?.with_file_name("python")).filter(|python| python.exists());
     env::var_os("SPONGE_PYTHON").or_else(|| beside().map(Into::into)).unwrap_or("python3".into())
 }

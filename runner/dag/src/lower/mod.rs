@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod effects;
+mod placement;
 mod stage;
 mod test_stream;
 
@@ -9,7 +10,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sponge_coders::{ElementCodec, Header, Shape, WindowCodec};
-use sponge_plan::{Channel, ChannelId, Group, Operator, Plan, Task, TaskId};
+use sponge_plan::{Channel, ChannelId, Group, Operator, Plan, Route, Task, TaskId};
 use sponge_proto::urns::coder;
 use sponge_windows::Merging;
 
@@ -36,18 +37,19 @@ struct Lowering<'a> {
 }
 
 pub(crate) fn lower(mut dag: Dag) -> Result<Plan, PlanError> {
+    let routes = placement::extract(&mut dag);
     let readers = dag.readers();
     let vertices = &std::mem::take(&mut dag.vertices);
     let (wires, views, plan) = Default::default();
     let mut lowering = Lowering { dag, vertices, readers, wires, views, plan };
-    for vertex in vertices {
-        lowering.vertex(vertex)?;
+    for (vertex, route) in vertices.iter().zip(routes) {
+        lowering.vertex(vertex, route)?;
     }
     Ok(Plan { environments: lowering.dag.environments, ..lowering.plan })
 }
 
 impl Lowering<'_> {
-    fn vertex(&mut self, vertex: &Vertex) -> Result<(), PlanError> {
+    fn vertex(&mut self, vertex: &Vertex, route: Option<Route>) -> Result<(), PlanError> {
         let mut input = vertex.inputs.first().map(|port| self.wire(port.collection).channel);
         let operator = match &vertex.op {
             Op::Impulse => {
@@ -70,11 +72,8 @@ impl Lowering<'_> {
             _ => return Err(PlanError::Internal(format!("by leaving {:?} as it was", vertex.name))),
         };
         let outputs = vertex.outputs.iter().map(|port| self.wire(port.collection).channel).collect();
-        // The outputs of a stage may be shared with other stages, so ask its first member.
-        let first = if let Op::Stage(_, members) = &vertex.op { &members[0] } else { vertex };
-        let own_outputs = first.outputs.iter().filter(|_| !matches!(first.op, Op::Identity(_)));
-        let bounded = first.inputs.iter().chain(own_outputs).all(|port| self.dag.collections[port.collection].bounded);
-        self.plan.tasks.push(Task { name: vertex.name.clone(), input, outputs, bounded, operator });
+        let bounded = self.dag.is_bounded(vertex);
+        self.plan.tasks.push(Task { name: vertex.name.clone(), input, outputs, bounded, operator, route });
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
-    ChannelId, EnvironmentId, Gate, GateSide, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
-    Task, TaskId, TimerDomain, View,
+    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, SideRead, Splittable, Stage, StageKind, StageOutput,
+    Stateful, Task, TaskId, TimerDomain, View,
 };
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::{coder, transform};
@@ -17,7 +17,7 @@ use super::Lowering;
 use super::descriptor::FunctionBuilder;
 use crate::PlanError;
 use crate::coders::CoderId;
-use crate::graph::{Call, CollectionId, Op, Port, Role, Vertex};
+use crate::graph::{CUT, Call, CollectionId, Op, Port, Role, Vertex};
 
 impl Lowering<'_> {
     /// The channel that a stage reads: its input, behind a gate if it has side inputs.
@@ -40,6 +40,7 @@ impl Lowering<'_> {
             outputs: vec![gated],
             bounded: self.dag.collections[stage.input()].bounded,
             operator: Operator::Gate(Arc::new(Gate { sides })),
+            route: None,
         });
         gated
     }
@@ -50,7 +51,7 @@ impl Lowering<'_> {
             let operator = Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() });
             let (name, bounded) =
                 (self.dag.collections[collection].id.clone(), self.dag.collections[collection].bounded);
-            self.plan.tasks.push(Task { name, input, outputs: Vec::new(), bounded, operator });
+            self.plan.tasks.push(Task { name, input, outputs: Vec::new(), bounded, operator, route: None });
             self.plan.tasks.len() - 1
         })
     }
@@ -65,21 +66,21 @@ impl Lowering<'_> {
             return Ok(Operator::Forward);
         }
         let (mut builder, outputs) = self.stage_function(stage, environment, members, stage.input());
-        let kind = match members[0].call().map(|call| (call, &call.role)) {
-            Some((_, Role::Stateful(pardo))) => StageKind::Stateful(self.stateful(&mut builder, &members[0], pardo)?),
-            Some((call, Role::ProcessRestrictions)) => {
-                StageKind::Splittable(self.splittable(&mut builder, stage, members, call))
-            }
-            _ => StageKind::Stateless,
-        };
         let reads = members.iter().flat_map(|member| member.sides.iter().map(move |side| (member, &side.port)));
-        let sides = reads
+        let sides: Vec<_> = reads
             .map(|(member, port)| SideRead {
                 transform: member.id.clone(),
                 tag: port.tag.clone(),
                 view: self.view(port.collection),
             })
             .collect();
+        let kind = match members[0].call().map(|call| (call, &call.role)) {
+            Some((_, Role::Stateful(pardo))) => StageKind::Stateful(self.stateful(&mut builder, &members[0], pardo)?),
+            Some((call, Role::ProcessRestrictions)) => {
+                StageKind::Splittable(self.splittable(&mut builder, stage, members, call, &sides))
+            }
+            _ => StageKind::Stateless,
+        };
         Ok(Operator::Stage(Arc::new(Stage { function: builder.finish(&mut self.plan), outputs, sides, kind })))
     }
 
@@ -122,7 +123,7 @@ impl Lowering<'_> {
         }
 
         let mut outputs = Vec::new();
-        for (output, port) in stage.outputs.iter().enumerate() {
+        for (output, port) in stage.outputs.iter().enumerate().filter(|(_, port)| port.tag != CUT) {
             let (header, coder) = self.sink_coder(port.collection, environment);
             // A sink applies its own coder, so it can stand in for the identities before it.
             let feeds = match flattens.get(&port.collection) {
@@ -205,13 +206,14 @@ impl Lowering<'_> {
         })
     }
 
-    /// Makes residuals the same bytes as input, and builds the variant for draining.
+    /// Makes residuals the same bytes as input, and builds the variants for draining and for a cut.
     fn splittable(
         &mut self,
         builder: &mut FunctionBuilder,
         stage: &Vertex,
         members: &[Vertex],
         call: &Call,
+        sides: &[SideRead],
     ) -> Splittable {
         let input = stage.input();
         let coder = match self.dag.windowing(input).codec {
@@ -225,6 +227,20 @@ impl Lowering<'_> {
         let (mut draining, _) = self.stage_function(stage, call.environment, members, whole);
         self.add_call(&mut draining, &members[0].step("truncate", Op::Sdk(call.clone()), whole, input), &call);
         draining.declare(&self.dag, input, coder);
-        Splittable { draining: draining.finish(&mut self.plan) }
+
+        let cut = stage.outputs.iter().position(|port| port.tag == CUT);
+        let read = members[0].outputs.iter().chain(cut.map(|output| &stage.outputs[output]));
+        let read = read.map(|port| self.dag.collections[port.collection].id.clone()).collect();
+        let cut = cut.map(|output| {
+            let port = Port::new(&members[0].outputs[0].tag, stage.outputs[output].collection);
+            let source = Vertex { outputs: vec![port.clone()], ..members[0].clone() };
+            let alone = Vertex { outputs: vec![Port::new("out", port.collection)], ..source.clone() };
+            let (mut head, sinks) = self.stage_function(&alone, call.environment, &[source], input);
+            head.declare(&self.dag, input, coder);
+            let outputs = sinks.into_iter().map(|sink| StageOutput { output, ..sink }).collect();
+            let (function, sides) = (head.finish(&mut self.plan), sides.to_vec());
+            Cut { head: Arc::new(Stage { function, outputs, sides, kind: StageKind::Stateless }), output }
+        });
+        Splittable { draining: draining.finish(&mut self.plan), read, cut }
     }
 }

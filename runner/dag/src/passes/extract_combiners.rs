@@ -58,6 +58,6 @@ fn mark_merges(dag: &mut Dag) {
         let Op::Group(_) = vertex.op else { continue };
         let [reader] = readers[vertex.output()][..] else { continue };
         let merge = dag.vertices[reader].call().filter(|call| call.spec.urn == transform::MERGE_ACCUMULATORS).cloned();
-        dag.vertices[position].op = Op::Group(GroupOp { assign: None, merge });
+        dag.vertices[position].op = Op::Group(GroupOp { merge, ..GroupOp::default() });
     }
 }

@@ -3,6 +3,9 @@
 mod expand_splittable;
 pub(crate) mod extract_combiners;
 mod fuse;
+mod insert_merges;
+pub(crate) mod insert_routers;
+mod insert_transients;
 mod lift_windows;
 mod lower_composites;
 mod sink_flattens;
@@ -15,6 +18,9 @@ pub(crate) struct Pass {
     pub run: fn(&mut Dag),
 }
 
+/// The last pass for a job that will have no functions.
+pub(crate) const LAST_WITHOUT_OFFLOAD: &str = "fuse";
+
 pub(crate) const ALL: &[Pass] = &[
     Pass { name: "lower-composites", run: lower_composites::run },
     Pass { name: "expand-splittable", run: expand_splittable::run },
@@ -22,5 +28,8 @@ pub(crate) const ALL: &[Pass] = &[
     // After extraction, which puts a partial combine between a window function and its group.
     Pass { name: "lift-windows", run: lift_windows::run },
     Pass { name: "sink-flattens", run: sink_flattens::run },
-    Pass { name: "fuse", run: fuse::run },
+    Pass { name: LAST_WITHOUT_OFFLOAD, run: fuse::run },
+    Pass { name: "insert-routers", run: insert_routers::run },
+    Pass { name: "insert-transients", run: insert_transients::run },
+    Pass { name: "insert-merges", run: insert_merges::run },
 ];

@@ -1,0 +1,52 @@
+//! What a task has learnt about running in functions: how long to wait for one, and whether to try at all.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// No bundle counts as overdue sooner.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// After this many failures in a row, a task stays on the VM for a while.
+const FAILURES: u32 = 3;
+const GROUNDED_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Trouble {
+    /// About the longest that a bundle has lately taken.
+    longest: Duration,
+    failures: u32,
+    grounded_until: Option<Instant>,
+}
+
+impl Trouble {
+    /// How long a function has for a bundle before that is leased again.
+    pub fn patience(&self, latency_target: Duration) -> Duration {
+        (4 * self.longest).max(2 * latency_target).max(LEAST_PATIENCE)
+    }
+
+    pub fn on_success(&mut self, took: Duration, in_function: bool) {
+        self.longest = took.max(self.longest.mul_f64(0.95));
+        if in_function {
+            self.failures = 0;
+        }
+    }
+
+    /// The next function gets twice as long, in case all are that slow.
+    pub fn on_overdue(&mut self, after: Duration) {
+        self.longest = self.longest.max(after / 2);
+    }
+
+    /// Notes an error of the job's own code in a function. Returns whether that grounds the task.
+    pub fn on_failure(&mut self) -> bool {
+        self.failures += 1;
+        let grounds = self.failures >= FAILURES && !self.is_grounded();
+        if grounds {
+            (self.failures, self.grounded_until) = (0, Some(Instant::now() + GROUNDED_FOR));
+        }
+        grounds
+    }
+
+    pub fn is_grounded(&self) -> bool {
+        self.grounded_until.is_some_and(|until| Instant::now() < until)
+    }
+}

@@ -1,0 +1,150 @@
+//! The SDKs that live in a sandbox from one invocation to the next.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+use prost::Message;
+use sponge_link::frame::{Body, Setup};
+use sponge_link::{Receiver, Sender};
+use sponge_plan::{Environment, Function, Plan};
+use sponge_proto::pipeline::ArtifactFilePayload;
+use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig};
+use tempfile::TempDir;
+
+use crate::shift::SILENCE;
+
+/// Jobs that share a function share its sandboxes. The SDK that was used longest ago makes room.
+const MOST_RESIDENTS: usize = 3;
+
+/// One environment of one job.
+pub(crate) struct Resident {
+    workload: String,
+    host: Host,
+    pub executor: Arc<dyn Executor>,
+    /// By the id of their descriptor.
+    pub functions: HashMap<String, Arc<Function>>,
+    to_prime: Vec<Arc<Function>>,
+    is_primed: bool,
+    /// Where its logs go during an invocation.
+    pub link: Arc<Mutex<Option<Sender>>>,
+    _directory: TempDir,
+}
+
+pub(crate) struct Residents {
+    directory: PathBuf,
+    /// The most recently used is last.
+    kept: VecDeque<Resident>,
+}
+
+impl Residents {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, kept: VecDeque::new() }
+    }
+
+    pub fn has(&self, workload: &str) -> bool {
+        self.kept.iter().any(|resident| resident.workload == workload)
+    }
+
+    /// Takes out the resident for `workload`. If there is none, the VM is about to send what makes one.
+    pub async fn take(&mut self, workload: &str, receiver: &mut Receiver) -> Result<Option<Resident>> {
+        if let Some(position) = self.kept.iter().position(|resident| resident.workload == workload) {
+            return Ok(self.kept.remove(position));
+        }
+        let Some((_, Body::Setup(setup))) = receiver.next(SILENCE).await.unwrap_or(None) else { return Ok(None) };
+        if self.kept.len() >= MOST_RESIDENTS
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            oldest.stop().await;
+        }
+        Resident::start(workload, *setup, receiver, tempfile::tempdir_in(&self.directory)?).await.map(Some)
+    }
+
+    pub fn keep(&mut self, resident: Resident) {
+        self.kept.push_back(resident);
+    }
+}
+
+impl Resident {
+    async fn start(workload: &str, mut setup: Setup, receiver: &mut Receiver, directory: TempDir) -> Result<Self> {
+        for (index, dependency) in setup.environment.dependencies.iter_mut().enumerate() {
+            let path = directory.path().join(format!("artifact-{index}"));
+            receive_file(receiver, &path).await.context("The function cannot store the job's staged files")?;
+            let file = ArtifactFilePayload { path: path.to_string_lossy().into(), sha256: String::new() };
+            dependency.type_payload = file.encode_to_vec().into();
+        }
+        let (mut functions, mut to_prime) = (Vec::new(), Vec::new());
+        for sent in setup.functions {
+            let (prime, function) = (sent.prime, Arc::new(sent.into_plan()));
+            to_prime.extend(prime.then(|| function.clone()));
+            functions.push(function);
+        }
+        let environments = vec![Environment { id: workload.into(), choices: vec![setup.environment] }];
+        let plan = Plan { environments, functions, ..Plan::default() };
+
+        let link = Arc::<Mutex<Option<Sender>>>::default();
+        let logs = link.clone();
+        let config = HostConfig {
+            job_id: "function".into(),
+            options: setup.options,
+            slots: 1,
+            start_timeout: Duration::from_millis(setup.start_timeout_millis),
+            directory: directory.path().into(),
+            log: Box::new(move |entry| {
+                if let Some(link) = &*logs.lock() {
+                    link.send(0, Body::Log(Box::new(entry)));
+                }
+            }),
+        };
+        let host = Host::start(&plan, config).await.context("The function cannot serve the Fn API")?;
+        Ok(Self {
+            workload: workload.into(),
+            executor: host.executors()[0][0].clone(),
+            host,
+            functions: plan.functions.into_iter().map(|each| (each.descriptor.id.clone(), each)).collect(),
+            to_prime,
+            is_primed: false,
+            link,
+            _directory: directory,
+        })
+    }
+
+    /// Has the SDK set up its DoFns, by running an empty bundle of each stage and dropping what that emits.
+    pub async fn prime(&mut self) -> Result<()> {
+        if self.is_primed && self.executor.is_warm() {
+            return Ok(());
+        }
+        for function in self.to_prime.iter().cloned() {
+            let (input, timers, state, cache_tokens) = Default::default();
+            let mut session = self.executor.start(Bundle { function, input, timers, state, cache_tokens });
+            while let Some(event) = session.events.recv().await {
+                if let Event::Finished(outcome) = event {
+                    outcome.context("The function cannot set up the job's code")?;
+                    break;
+                }
+            }
+        }
+        self.is_primed = true;
+        Ok(())
+    }
+
+    /// Ends its SDK, and removes its files.
+    pub async fn stop(self) {
+        self.host.stop().await;
+    }
+}
+
+async fn receive_file(receiver: &mut Receiver, path: &Path) -> Result<()> {
+    let mut file = std::fs::File::create(path)?;
+    loop {
+        match receiver.next(SILENCE).await? {
+            Some((_, Body::File(chunk))) if chunk.is_empty() => return Ok(()),
+            Some((_, Body::File(chunk))) => file.write_all(&chunk)?,
+            _ => bail!("the VM stopped sending them"),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The connection between a VM and a function.
+//!
+//! A function cannot be dialled, so it is invoked with an [`Order`] that says where to dial, what certificate to
+//! expect and what token to show. The VM's [`Gateway`] takes each token once. From then on the two exchange
+//! [`frame`]s over that one TLS connection, and a [`RemoteExecutor`] makes the function look like any other executor.
+
+pub mod frame;
+mod gateway;
+mod order;
+mod remote;
+mod tls;
+mod wire;
+
+pub use gateway::{Caller, Gateway, Ticket};
+pub use order::{Image, Invitation, Order, Python, Request, VERSION};
+pub use remote::{RemoteExecutor, Status, Workload};
+pub use tls::dial;
+pub use wire::{Receiver, Sender, Wire};

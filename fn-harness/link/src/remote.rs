@@ -1,0 +1,247 @@
+//! The VM's end of a link: an executor that is a function.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use prost::Message;
+use sponge_plan::{EnvironmentId, Function, Plan};
+use sponge_proto::fn_api::log_entry::severity::Enum as Severity;
+use sponge_proto::fn_api::{LogEntry, StateRequest, StateResponse, state_request};
+use sponge_proto::pipeline::{self as pb, ArtifactFilePayload};
+use sponge_proto::urns::env;
+use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Outcome, Session, StateAccess};
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::frame::{self, Body, Report, Setup, Start};
+use crate::{Caller, Receiver, Sender, Wire};
+
+/// A working function that is silent for this long has been frozen, or cut off.
+const SILENCE: Duration = Duration::from_secs(2);
+/// One that is starting its SDK may be short of CPU.
+const SILENCE_WHILE_STARTING: Duration = Duration::from_secs(20);
+const FILE_CHUNK_BYTES: usize = 1 << 20;
+
+/// What a function needs to run one environment of a job.
+pub struct Workload {
+    /// Tells it from every other workload.
+    pub name: String,
+    setup: Setup,
+    files: Vec<PathBuf>,
+    log: Arc<dyn Fn(LogEntry) + Send + Sync>,
+}
+
+impl Workload {
+    /// `None` if nothing in `environment` may run in a function. Its dependencies must be files that the job owns.
+    pub fn new(
+        name: String,
+        (plan, environment): (&Plan, EnvironmentId),
+        options: prost_types::Struct,
+        start_timeout: Duration,
+        log: Arc<dyn Fn(LogEntry) + Send + Sync>,
+    ) -> Option<Self> {
+        let routed = plan.offloadable(environment);
+        let choice = plan.environments[environment].for_functions().ok().filter(|_| !routed.is_empty())?;
+        let file =
+            |each: &pb::ArtifactInformation| ArtifactFilePayload::decode(&*each.type_payload).unwrap_or_default();
+        let is_routed = |function: &Function| routed.iter().any(|each| std::ptr::eq(*each, function));
+        let functions = plan.functions.iter().filter(|function| function.environment == environment);
+        let setup = Setup {
+            environment: pb::Environment { urn: env::DEFAULT.into(), payload: Bytes::new(), ..choice.clone() },
+            options,
+            functions: functions.map(|function| frame::Function::new(function, is_routed(function))).collect(),
+            start_timeout_millis: start_timeout.as_millis() as u64,
+        };
+        Some(Self { name, setup, files: choice.dependencies.iter().map(|each| file(each).path.into()).collect(), log })
+    }
+
+    async fn send(&self, wire: &mut Wire) -> io::Result<()> {
+        wire.send(Body::Setup(Box::new(self.setup.clone()))).await?;
+        for path in &self.files {
+            let mut file = tokio::fs::File::open(path).await?;
+            loop {
+                let mut chunk = BytesMut::with_capacity(FILE_CHUNK_BYTES);
+                let read = file.read_buf(&mut chunk).await?;
+                wire.send(Body::File(chunk.freeze())).await?;
+                if read == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What becomes of a link. It can be watched without keeping the link open.
+#[derive(Clone, Default)]
+pub struct Status {
+    /// Set once the function takes no more bundles: its deadline is near, or the link has ended.
+    pub leaving: CancellationToken,
+    /// Set once the link has ended.
+    pub closed: CancellationToken,
+}
+
+/// The running bundles by their number; `None` once the link has ended.
+type Bundles = Arc<Mutex<Option<HashMap<u64, mpsc::UnboundedSender<Body>>>>>;
+
+/// A function that is ready for bundles. Dropping this releases it, once its sessions are dropped too.
+pub struct RemoteExecutor {
+    sender: Sender,
+    bundles: Bundles,
+    serial: AtomicU64,
+    /// What becomes of it.
+    pub status: Status,
+}
+
+impl RemoteExecutor {
+    /// Sends `caller` the workload, unless it has that, and waits until it is ready.
+    pub async fn connect(Caller { mut wire, is_set_up }: Caller, workload: &Workload) -> Result<Self, String> {
+        let lost = |error: io::Error| format!("It was lost while it started: {error}.");
+        if !is_set_up {
+            workload.send(&mut wire).await.map_err(lost)?;
+        }
+        let (sender, mut receiver) = wire.split();
+        loop {
+            match receiver.next(SILENCE_WHILE_STARTING).await.map_err(lost)? {
+                Some((_, Body::Ready(()))) => break,
+                // Every SDK that starts says the same, and the VM's have said it.
+                Some((_, Body::Log(entry))) if entry.severity() < Severity::Warn => {}
+                Some((_, Body::Log(entry))) => (workload.log)(*entry),
+                Some((_, Body::Unable(cause))) => return Err(cause),
+                _ => return Err("It left before it was ready. Its time limit may be too short.".into()),
+            }
+        }
+        let (bundles, status) = (Arc::new(Mutex::new(Some(HashMap::new()))), Status::default());
+        tokio::spawn(listen(receiver, bundles.clone(), status.clone(), workload.log.clone()));
+        Ok(Self { sender, bundles, serial: AtomicU64::new(1), status })
+    }
+}
+
+async fn listen(mut receiver: Receiver, bundles: Bundles, status: Status, log: Arc<dyn Fn(LogEntry) + Send + Sync>) {
+    while let Ok(Some((bundle, body))) = receiver.next(SILENCE).await {
+        match body {
+            Body::Leaving(()) => status.leaving.cancel(),
+            Body::Log(entry) => log(*entry),
+            // What belongs to an abandoned bundle is dropped.
+            body => drop(bundles.lock().as_ref().and_then(|open| open.get(&bundle)).map(|open| open.send(body))),
+        }
+    }
+    status.leaving.cancel();
+    status.closed.cancel();
+    *bundles.lock() = None;
+}
+
+impl Executor for RemoteExecutor {
+    fn slots(&self) -> usize {
+        1
+    }
+
+    fn is_warm(&self) -> bool {
+        !self.status.leaving.is_cancelled()
+    }
+
+    fn warm_up(&self) {}
+
+    fn start(&self, bundle: Bundle) -> Session {
+        let (number, (deliver, frames)) = (self.serial.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
+        self.bundles.lock().as_mut().map(|open| open.insert(number, deliver));
+        let timers = bundle.timers.into_iter().map(|(family, bytes)| frame::Stream { index: family as u32, bytes });
+        let start = Start {
+            function: bundle.function.descriptor.id.clone(),
+            input: bundle.input,
+            timers: timers.collect(),
+            state_is_blank: bundle.state.as_ref().map(|state| state.is_blank()),
+            cache_tokens: bundle.cache_tokens,
+        };
+        self.sender.send(number, Body::Start(start));
+
+        let ((report, events), (commands, orders)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let relay =
+            Relay { number, sender: self.sender.clone(), function: bundle.function, state: bundle.state, report };
+        let bundles = self.bundles.clone();
+        tokio::spawn(async move {
+            relay.run(frames, orders).await;
+            bundles.lock().as_mut().map(|open| open.remove(&number));
+        });
+        Session { events, commands }
+    }
+}
+
+/// Carries one session over the link.
+struct Relay {
+    number: u64,
+    sender: Sender,
+    function: Arc<Function>,
+    state: Option<Arc<dyn StateAccess>>,
+    report: mpsc::UnboundedSender<Event>,
+}
+
+impl Relay {
+    async fn run(self, mut frames: mpsc::UnboundedReceiver<Body>, mut orders: mpsc::UnboundedReceiver<Command>) {
+        loop {
+            tokio::select! {
+                order = orders.recv() => self.sender.send(self.number, match order {
+                    Some(Command::Split { fraction, elements }) => {
+                        Body::Split(frame::Split { fraction, elements: elements as u64 })
+                    }
+                    Some(Command::Progress) => Body::AskProgress(()),
+                    Some(Command::Finalize) => Body::Finalize(()),
+                    None => break,
+                }),
+                body = frames.recv() => {
+                    if let Err(cause) = self.receive(body).await {
+                        let _ = self.report.send(Event::Finished(Err(BundleError::Failed(cause))));
+                        break;
+                    }
+                }
+            }
+        }
+        self.sender.send(self.number, Body::Close(()));
+    }
+
+    /// Frames are taken in order, so a bundle finishes only after all of its writes.
+    async fn receive(&self, body: Option<Body>) -> Result<(), String> {
+        let checked = |report: &mut Report| report.error.take().map_or(Ok(()), |cause| Err(BundleError::Failed(cause)));
+        let event = match body.ok_or("The function was lost.")? {
+            Body::Data(stream) if (stream.index as usize) < self.function.sinks.len() => {
+                Event::Data { sink: stream.index as usize, bytes: stream.bytes }
+            }
+            Body::Timers(stream) if (stream.index as usize) < self.function.timer_families.len() => {
+                Event::Timers { family: stream.index as usize, bytes: stream.bytes }
+            }
+            Body::StateRequest(request) => return self.serve(*request).await,
+            Body::WasSplit(split) => Event::Split(split),
+            Body::Progress(report) => Event::Progress(report.metrics),
+            Body::Finished(mut report) => Event::Finished(checked(&mut report).map(|()| Outcome {
+                residuals: report.residuals,
+                metrics: report.metrics,
+                needs_finalization: report.needs_finalization,
+            })),
+            Body::Finalized(mut report) => Event::Finalized(checked(&mut report)),
+            _ => return Err("The function sent what no bundle expects.".into()),
+        };
+        let _ = self.report.send(event);
+        Ok(())
+    }
+
+    async fn serve(&self, StateRequest { id, state_key, request, .. }: StateRequest) -> Result<(), String> {
+        let (Some(state), Some(key), Some(request)) = (&self.state, state_key, request) else {
+            return Err("The function asked for state that the bundle does not have.".into());
+        };
+        let is_read = matches!(request, state_request::Request::Get(_));
+        let response = match state.serve(key, request).await {
+            served if !is_read => return served.map(drop),
+            Ok(response) => StateResponse { id, error: String::new(), response: Some(response) },
+            Err(error) => StateResponse { id, error, response: None },
+        };
+        self.sender.send(self.number, Body::StateResponse(response));
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! What may run in a function, and in what portions.
+
+use std::path::Path;
+
+use prost::Message;
+use sponge_proto::pipeline::{self as pb, DockerPayload, ProcessPayload};
+use sponge_proto::urns::{self, env};
+
+use crate::{Environment, EnvironmentId, Function, Operator, Plan, StageKind, Task};
+
+/// What the router of a task hands to functions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// Restrictions, each of which stays with its function until the job scales.
+    Restrictions,
+    /// Bundles, which may overlap but commit in order.
+    Bundles,
+    /// The same, but no two that overlap share a key, so the panes of a key are also processed in order.
+    BundlesByKey,
+    /// Key groups, each of which stays with its function until the job scales. Their state stays on the VM.
+    KeyGroups,
+    /// What a merge asks of the SDK: to fold accumulators and to merge windows.
+    Questions,
+}
+
+/// Why nothing in an environment can run in a function.
+const LOOPBACK: &str = "its workers are those of a loopback or external pool, which a function cannot start";
+const OWN_PROGRAM: &str = "its environment is a command or an image of the user's, which a function cannot start";
+const UNKNOWN_SDK: &str = "its environment does not name its SDK";
+
+fn is_standard(choice: &pb::Environment) -> bool {
+    match choice.urn.as_str() {
+        env::DEFAULT => true,
+        env::PROCESS => ProcessPayload::decode(&*choice.payload)
+            .is_ok_and(|process| Path::new(&process.command).file_stem().is_some_and(|name| name == "beam-sponge")),
+        env::DOCKER => DockerPayload::decode(&*choice.payload)
+            .is_ok_and(|docker| docker.container_image.starts_with("apache/beam_")),
+        _ => false,
+    }
+}
+
+impl Environment {
+    /// The choice that needs only an SDK and staged files, as a function has them, or else why there is none.
+    pub fn for_functions(&self) -> Result<&pb::Environment, &'static str> {
+        match self.choices.iter().find(|choice| is_standard(choice)) {
+            Some(choice) => self.sdk().map(|_| choice).ok_or(UNKNOWN_SDK),
+            None if self.choices.iter().any(|choice| choice.urn == env::EXTERNAL) => Err(LOOPBACK),
+            None => Err(OWN_PROGRAM),
+        }
+    }
+
+    /// The versions of the language and of Beam, as in `apache/beam_python3.11_sdk:2.77.0`. Go names no language version.
+    pub fn versions(&self) -> Option<(&str, &str)> {
+        let mut capabilities = self.choices.iter().flat_map(|choice| &choice.capabilities);
+        let image = capabilities.find_map(|each| each.strip_prefix(urns::SDK_BASE_PREFIX))?;
+        let (name, beam) = image.rsplit_once("_sdk:")?;
+        Some((name.rsplit_once(self.sdk()?.name())?.1, beam))
+    }
+}
+
+impl Task {
+    /// The functions that it runs while it is not draining.
+    pub fn functions(&self) -> Vec<&Function> {
+        match &self.operator {
+            Operator::Stage(stage) => {
+                let cut = if let StageKind::Splittable(source) = &stage.kind { source.cut.as_ref() } else { None };
+                [stage].into_iter().chain(cut.map(|cut| &cut.head)).map(|stage| &*stage.function).collect()
+            }
+            Operator::Group(group) => group.merge_windows.iter().chain(&group.compact).map(|each| &**each).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Plan {
+    /// The functions of `environment` that routers may hand out.
+    pub fn offloadable(&self, environment: EnvironmentId) -> Vec<&Function> {
+        let routed = self.tasks.iter().filter(|task| task.route.is_some());
+        routed.flat_map(Task::functions).filter(|function| function.environment == environment).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(urn: &str, payload: impl Message, image: &str) -> Environment {
+        let capabilities = vec![format!("{}{image}", urns::SDK_BASE_PREFIX)];
+        let choice = pb::Environment {
+            urn: urn.into(),
+            payload: payload.encode_to_vec().into(),
+            capabilities,
+            ..Default::default()
+        };
+        Environment { id: "sdk".into(), choices: vec![choice] }
+    }
+
+    #[test]
+    fn versions_come_from_the_name_of_the_stock_image() {
+        for (image, versions) in [
+            ("apache/beam_python3.11_sdk:2.77.0", Some(("3.11", "2.77.0"))),
+            ("apache/beam_java17_sdk:2.78.0.dev", Some(("17", "2.78.0.dev"))),
+            ("apache/beam_go_sdk:2.77.0", Some(("", "2.77.0"))),
+            ("python", None),
+        ] {
+            assert_eq!(environment(env::DEFAULT, (), image).versions(), versions);
+        }
+    }
+
+    #[test]
+    fn a_function_starts_only_what_is_standard() {
+        let process = |command: &str| ProcessPayload { command: command.into(), ..Default::default() };
+        let docker = |image: &str| DockerPayload { container_image: image.into() };
+        let obstacle = |environment: Environment| environment.for_functions().err();
+        assert_eq!(obstacle(environment(env::PROCESS, process("/opt/bin/beam-sponge"), "python")), None);
+        assert_eq!(obstacle(environment(env::PROCESS, process("/opt/boot"), "python")), Some(OWN_PROGRAM));
+        assert_eq!(obstacle(environment(env::DOCKER, docker("apache/beam_go_sdk:2.77.0"), "go")), None);
+        assert_eq!(obstacle(environment(env::DOCKER, docker("team/model:3"), "python")), Some(OWN_PROGRAM));
+        assert_eq!(obstacle(environment(env::EXTERNAL, (), "python")), Some(LOOPBACK));
+        assert_eq!(obstacle(environment(env::DEFAULT, (), "typescript")), Some(UNKNOWN_SDK));
+    }
+}

@@ -1,0 +1,84 @@
+//! Puts a router before every stage that may run in a function, and a cut behind every source that may need one.
+//!
+//! A source with fewer restrictions than there are functions cannot spread its fused work over them. Its router can
+//! then run the source alone, and send its elements over the cut to a copy of the rest of the stage.
+
+use sponge_plan::Route;
+
+use crate::graph::{CUT, Dag, Op, Port, Role, Vertex};
+
+/// Why `stage` runs only on the VM, if it does.
+pub(crate) fn obstacle(dag: &Dag, stage: &Vertex) -> Option<&'static str> {
+    let Op::Stage(environment, members) = &stage.op else { return Some("it is no stage") };
+    if dag.is_bounded(stage) {
+        Some("its input is bounded, so it meets no burst")
+    } else if dag.scripted {
+        Some("a TestStream runs the job in lockstep")
+    } else if members.iter().all(|member| member.call().is_none()) {
+        Some("it runs no user code")
+    } else {
+        dag.environments[*environment].for_functions().err()
+    }
+}
+
+pub(super) fn run(dag: &mut Dag) {
+    dag.scripted = dag.vertices.iter().any(|vertex| matches!(vertex.op, Op::TestStream(_)));
+    dag.routed = true;
+    let mut in_key_order = vec![false; dag.collections.len()];
+    for vertex in &dag.vertices {
+        let has_order = match vertex.op {
+            Op::Shuffle { by_key } => by_key,
+            Op::Group(_) => {
+                let strategy = &dag.windowing(vertex.output()).strategy;
+                strategy.trigger.fires_early() || strategy.allowed_lateness > 0
+            }
+            _ => false,
+        };
+        vertex.outputs.iter().for_each(|port| in_key_order[port.collection] |= has_order);
+    }
+
+    dag.rewrite(|dag, mut stage, out| {
+        let Op::Stage(_, members) = &stage.op else { return out.push(stage) };
+        if obstacle(dag, &stage).is_some() {
+            return out.push(stage);
+        }
+        let route = match members[0].call().map(|call| &call.role) {
+            Some(Role::ProcessRestrictions) => Route::Restrictions,
+            Some(Role::Stateful(_)) => Route::KeyGroups,
+            _ if in_key_order[stage.input()] => Route::BundlesByKey,
+            _ => Route::Bundles,
+        };
+        let tail = if route == Route::Restrictions { cut(dag, &mut stage) } else { None };
+        behind_router(dag, stage, route, out);
+        tail.into_iter().for_each(|tail| behind_router(dag, tail, Route::Bundles, out));
+    });
+}
+
+fn behind_router(dag: &mut Dag, mut stage: Vertex, route: Route, out: &mut Vec<Vertex>) {
+    let input = stage.input();
+    let routed = dag.derive(input, dag.collections[input].coder);
+    out.push(Vertex { sides: Vec::new(), ..stage.step("router", Op::Router(route), input, routed) });
+    stage.inputs[0].collection = routed;
+    out.push(stage);
+}
+
+/// Gives `source` an output for its own elements, and returns the stage that does the rest of its work on them.
+fn cut(dag: &mut Dag, source: &mut Vertex) -> Option<Vertex> {
+    let Op::Stage(environment, members) = &source.op else { return None };
+    let (first, rest) = members.split_first()?;
+    let ([read], Some(next)) = (&first.outputs[..], rest.iter().find(|member| member.call().is_some())) else {
+        return None;
+    };
+    let cut = dag.derive(read.collection, dag.collections[read.collection].coder);
+    let rejoin = Vertex { sides: Vec::new(), ..first.step("cut", Op::Identity(*environment), cut, read.collection) };
+    let tail = Vertex {
+        id: rejoin.id.clone(),
+        name: next.name.clone(),
+        inputs: rejoin.inputs.clone(),
+        op: Op::Stage(*environment, [rejoin].into_iter().chain(rest.iter().cloned()).collect()),
+        sides: Vec::new(),
+        outputs: source.outputs.clone(),
+    };
+    source.outputs.push(Port::new(CUT, cut));
+    Some(tail)
+}

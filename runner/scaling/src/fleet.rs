@@ -1,0 +1,213 @@
+//! The open invocations of one environment of a job.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use sponge_engine::{Functions, Membership};
+use sponge_link::{RemoteExecutor, Status, Workload};
+use sponge_plan::EnvironmentId;
+use sponge_provider::InvokeError;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::invocation::{self, Arrival};
+use crate::pool::{Backoff, Rounds};
+use crate::{Cloud, Function, Notice, cloud};
+
+/// The same trouble is reported no more often.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+
+enum Phase {
+    Starting(oneshot::Receiver<Arrival>),
+    /// Ready, and kept open only so that the rest of a round gets other sandboxes.
+    Held(RemoteExecutor),
+    Working(Membership, Status),
+    Ending,
+}
+
+struct Invocation {
+    phase: Phase,
+    task: AbortOnDropHandle<()>,
+}
+
+/// What has been used since it was last taken.
+#[derive(Default)]
+pub(crate) struct Bill {
+    pub invocations: u64,
+    pub seconds: f64,
+    pub dollars: f64,
+}
+
+pub(crate) struct Fleet {
+    cloud: Arc<Cloud>,
+    pub function: Function,
+    workload: Arc<Workload>,
+    environment: EnvironmentId,
+    functions: Arc<Functions>,
+    /// Oldest first.
+    open: Vec<Invocation>,
+    rounds: Rounds,
+    backoff: Backoff,
+    has_been_warm: bool,
+    complained_at: Option<Instant>,
+    is_out: bool,
+    billed_to: Instant,
+    pub bill: Bill,
+}
+
+impl Fleet {
+    pub fn new(
+        cloud: Arc<Cloud>,
+        function: Function,
+        workload: Arc<Workload>,
+        environment: EnvironmentId,
+        functions: Arc<Functions>,
+    ) -> Self {
+        let (open, backoff, has_been_warm, complained_at, is_out, bill) = Default::default();
+        let (rounds, billed_to) = (Rounds::new(), Instant::now());
+        Self {
+            cloud,
+            function,
+            workload,
+            environment,
+            functions,
+            open,
+            rounds,
+            backoff,
+            has_been_warm,
+            complained_at,
+            is_out,
+            billed_to,
+            bill,
+        }
+    }
+
+    pub fn open(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn working(&self) -> usize {
+        self.count(|phase| matches!(phase, Phase::Working(..)))
+    }
+
+    fn count(&self, counts: impl Fn(&Phase) -> bool) -> usize {
+        self.open.iter().filter(|invocation| counts(&invocation.phase)).count()
+    }
+
+    /// Ready once a function has arrived, or has failed to.
+    pub fn poll_arrivals(&mut self, context: &mut Context<'_>, tell: &dyn Fn(Notice)) -> Poll<()> {
+        let mut progress = Poll::Pending;
+        for index in 0..self.open.len() {
+            let Phase::Starting(arrival) = &mut self.open[index].phase else { continue };
+            let Poll::Ready(arrival) = arrival.poll_unpin(context) else { continue };
+            progress = Poll::Ready(());
+            self.open[index].phase = match arrival {
+                Ok(Ok(executor)) => {
+                    self.backoff.on_success();
+                    if std::mem::take(&mut self.is_out) {
+                        tell(Notice::News("Functions are available again.".into()));
+                    }
+                    Phase::Held(executor)
+                }
+                Ok(Err(error)) => {
+                    self.on_failure(&error, tell);
+                    Phase::Ending
+                }
+                Err(_) => Phase::Ending,
+            };
+        }
+        progress
+    }
+
+    fn on_failure(&mut self, error: &InvokeError, tell: &dyn Fn(Notice)) {
+        let now = Instant::now();
+        self.backoff.on_failure(now);
+        if self.complained_at.is_none_or(|at| now - at > COMPLAIN_EVERY) {
+            (self.complained_at, self.is_out) = (Some(now), matches!(error, InvokeError::Unavailable(_)));
+            let rest = match self.working() {
+                0 => "on its VM".into(),
+                working => format!("with the {working} that it has"),
+            };
+            tell(Notice::Warning(format!("No further function can be had, so the job goes on {rest}. {error}")));
+        }
+    }
+
+    /// Gets or releases functions, so that `target` work and `warm` stay warm, with at most `most` open.
+    pub fn steer(&mut self, target: usize, warm: usize, most: usize, tell: &dyn Fn(Notice)) {
+        let now = Instant::now();
+        self.clear_up(now);
+
+        let mut working = 0;
+        for invocation in &mut self.open {
+            invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
+                Phase::Working(..) if working >= target => Phase::Ending,
+                phase => phase,
+            };
+            working += usize::from(matches!(invocation.phase, Phase::Working(..)));
+        }
+        for invocation in &mut self.open {
+            invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
+                Phase::Held(executor) if working < target => {
+                    working += 1;
+                    let status = executor.status.clone();
+                    Phase::Working(self.functions.join(self.environment, Arc::new(executor)), status)
+                }
+                phase => phase,
+            };
+        }
+
+        let is_warming = warm > 0 && self.rounds.is_on(now);
+        let wanted = if is_warming { target.max(warm) } else { target };
+        let missing = wanted.saturating_sub(self.count(|phase| !matches!(phase, Phase::Ending)));
+        if self.backoff.allows(now) {
+            (0..missing.min(most.saturating_sub(self.open.len()))).for_each(|_| self.invoke());
+        }
+        if is_warming && self.count(|phase| matches!(phase, Phase::Starting(_))) > 0 {
+            return;
+        }
+        if is_warming {
+            let ready = self.count(|phase| !matches!(phase, Phase::Ending));
+            self.rounds.end(now, ready >= warm);
+            if ready >= warm && !std::mem::replace(&mut self.has_been_warm, true) {
+                let verb = if ready == 1 { "function is" } else { "functions are" };
+                tell(Notice::News(format!("{ready} {verb} warm.")));
+            }
+        }
+        for invocation in self.open.iter_mut().filter(|invocation| matches!(invocation.phase, Phase::Held(_))) {
+            invocation.phase = Phase::Ending;
+        }
+    }
+
+    /// Bills the time that has passed, and lets go of the functions that have left.
+    fn clear_up(&mut self, now: Instant) {
+        let seconds = (now - std::mem::replace(&mut self.billed_to, now)).as_secs_f64() * self.open.len() as f64;
+        self.bill.seconds += seconds;
+        self.bill.dollars += seconds * self.function.dollars_per_second;
+        for invocation in &mut self.open {
+            let (status, is_dismissed) = match &invocation.phase {
+                Phase::Working(membership, status) => (status, membership.is_dismissed()),
+                Phase::Held(executor) => (&executor.status, false),
+                _ => continue,
+            };
+            if is_dismissed || status.closed.is_cancelled() {
+                self.rounds.on_loss(now);
+            }
+            if is_dismissed || status.leaving.is_cancelled() {
+                invocation.phase = Phase::Ending;
+            }
+        }
+        self.open.retain(|invocation| !(matches!(invocation.phase, Phase::Ending) && invocation.task.is_finished()));
+    }
+
+    fn invoke(&mut self) {
+        let (arrived, arrival) = oneshot::channel();
+        let running = invocation::run(self.cloud.clone(), self.function.name.clone(), self.workload.clone(), arrived);
+        self.open
+            .push(Invocation { phase: Phase::Starting(arrival), task: AbortOnDropHandle::new(tokio::spawn(running)) });
+        self.bill.invocations += 1;
+        self.bill.dollars += cloud::REQUEST;
+    }
+}
