@@ -21,6 +21,8 @@ const SATURATED_FOR: f64 = 0.8;
 const HIGH_FOR: f64 = 3.0;
 /// The seconds for which it must be below the band, at first and at most.
 const HOLD: (f64, f64) = (2.0, 64.0);
+/// Between this share and the band, noise may be the cause and little is to be saved, so it waits at least this long.
+const NEAR: (f64, f64) = (0.5, 10.0);
 /// Scaling out this soon after scaling in shows that to have been hasty.
 const REGRET_WITHIN: f64 = 10.0;
 /// After this many seconds without regret, the earlier ones are forgotten.
@@ -152,7 +154,7 @@ impl Controller {
         let (now, capacity) = (sample.now, self.capacity(self.ready, sample));
         let capacity = self.marks.back().map_or(0.0, |last| last.capacity + capacity * (now - last.now));
         self.marks.push_back(Mark { now, work: sample.work, capacity, lag: sample.lag });
-        while self.marks.get(1).is_some_and(|second| now - second.now >= self.hold.max(HIGH_FOR)) {
+        while self.marks.get(1).is_some_and(|second| now - second.now >= self.hold.max(NEAR.1)) {
             self.marks.pop_front();
         }
         if std::mem::replace(&mut self.ready, sample.ready) != sample.ready {
@@ -173,6 +175,16 @@ impl Controller {
             share: work / (last.capacity - first.capacity),
             first_lag: first.lag,
         })
+    }
+
+    /// The work of the busiest second among the last `seconds`.
+    fn peak(&self, seconds: f64) -> f64 {
+        let since = self.marks.back().map_or(0.0, |last| last.now - seconds);
+        let rate_from = |first: &Mark| {
+            let last = self.marks.get(self.marks.partition_point(|mark| mark.now - first.now < 1.0))?;
+            Some((last.work - first.work) / (last.now - first.now))
+        };
+        self.marks.iter().filter(|mark| mark.now >= since).filter_map(rate_from).fold(0.0, f64::max)
     }
 
     fn capacity(&self, functions: usize, sample: &Sample) -> f64 {
@@ -216,20 +228,22 @@ impl Controller {
 
     /// Also returns the use that it goes by.
     fn reason_to_shrink(&self, sample: &Sample) -> Option<(usize, f64, String)> {
+        let (latest, capacity) = (self.span(1.0)?, self.capacity(self.target, sample));
+        let is_near = self.span(self.hold)?.used.max(latest.used) > NEAR.0 * capacity;
+        let hold = if is_near { self.hold.max(NEAR.1) } else { self.hold };
         // Functions that are lost and replaced all the time must not keep the job from scaling in.
-        let span = self.span(self.hold).filter(|_| sample.now - self.decided_at >= self.hold)?;
-        let latest = self.span(1.0)?;
-        let (used, capacity) = (span.used.max(latest.used), self.capacity(self.target, sample));
-        if used >= LOW * capacity || latest.share > SATURATED {
+        let span = self.span(hold).filter(|_| sample.now - self.decided_at >= hold)?;
+        if span.used.max(latest.used) >= LOW * capacity || latest.share > SATURATED {
             return None;
         }
+        let used = self.peak(hold).max(latest.used);
         if sample.lag.max(latest.first_lag) > self.policy.latency_target / 2.0 {
             return Some((sample.useful, used, "the work cannot be spread over more".into()));
         }
         let sized = if used <= ALONE * self.policy.slots as f64 { 0 } else { self.size(used, sample) };
         // What was too few before is too few again, unless there is clearly less to do.
         let least = self.regret.filter(|(.., before)| used > 0.9 * before).map_or(0, |(_, too_few, _)| too_few + 1);
-        let reason = format!("use has been {:.0} % for {} s", 100.0 * used / capacity, self.hold);
+        let reason = format!("use has been {:.0} % for {hold} s", 100.0 * span.used / capacity);
         Some((sized.max(least), used, reason))
     }
 }
