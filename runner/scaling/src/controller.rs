@@ -64,7 +64,7 @@ pub struct Sample {
     pub ready: usize,
 }
 
-/// A change in the number of functions.
+/// A change in the number of functions or, once, the news that the cap forbids one.
 #[derive(Debug, Clone, PartialEq)]
 #[allow(missing_docs)]
 pub struct Decision {
@@ -100,6 +100,7 @@ pub struct Controller {
     changed_at: f64,
     decided_at: f64,
     hold: f64,
+    has_met_cap: bool,
     /// When it last scaled in, and at what use.
     shrunk: Option<(f64, f64)>,
     /// When that was last taken back, the functions that were too few, and for what use.
@@ -109,9 +110,9 @@ pub struct Controller {
 impl Controller {
     /// A controller that asks for no functions yet.
     pub fn new(policy: Policy) -> Self {
-        let (marks, shrunk, regret) = Default::default();
+        let (marks, has_met_cap, shrunk, regret) = Default::default();
         let (changed_at, decided_at) = (f64::NEG_INFINITY, f64::NEG_INFINITY);
-        Self { policy, target: 0, marks, ready: 0, changed_at, decided_at, hold: HOLD.0, shrunk, regret }
+        Self { policy, target: 0, marks, ready: 0, changed_at, decided_at, hold: HOLD.0, has_met_cap, shrunk, regret }
     }
 
     /// The functions that it asks for.
@@ -129,7 +130,13 @@ impl Controller {
         self.record(sample);
         let (from, now) = (self.target, sample.now);
         let most = self.policy.most.min(sample.useful.max(from));
-        let (to, reason) = match self.reason_to_grow(sample).filter(|(wanted, _)| most.min(*wanted) > from) {
+        let growth = self.reason_to_grow(sample);
+        if let Some((_, reason)) = growth.as_ref().filter(|(wanted, _)| *wanted > from && from == self.policy.most)
+            && !std::mem::replace(&mut self.has_met_cap, true)
+        {
+            return Some(Decision { from, to: from, reason: format!("{reason}, but the cap allows no more") });
+        }
+        let (to, reason) = match growth.filter(|(wanted, _)| most.min(*wanted) > from) {
             Some((wanted, mut reason)) => {
                 if wanted > most {
                     let limit = if most == self.policy.most { "the cap allows" } else { "the work can be spread over" };
@@ -146,7 +153,7 @@ impl Controller {
                 (wanted, reason)
             }
         };
-        (self.target, self.changed_at, self.decided_at) = (to, now, now);
+        (self.target, self.changed_at, self.decided_at, self.has_met_cap) = (to, now, now, false);
         Some(Decision { from, to, reason })
     }
 

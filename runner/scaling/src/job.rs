@@ -13,7 +13,7 @@ use sponge_plan::{Environment, EnvironmentId};
 use tokio::time::Instant;
 
 use crate::fleet::{Bill, Fleet};
-use crate::{Cloud, Controller, Function, Policy, Sample};
+use crate::{Cloud, Controller, Decision, Function, Policy, Sample};
 
 /// How often a function that did not answer is asked again.
 const ASK_EVERY: Duration = Duration::from_secs(5);
@@ -152,10 +152,12 @@ impl Scaled {
         };
         if let Some(decision) = scaler.controller.decide(&sample) {
             let dollars = 3600.0 * decision.to as f64 * scaler.fleet.function.dollars_per_second;
+            let Decision { from, to, reason } = decision;
+            let step = if from == to { format!("Staying at {to}") } else { format!("Scaling from {from} to {to}") };
             (self.tell)(Notice::News(format!(
-                "Scaling from {} to {} functions: {}. A function is {:.2} times as fast as a slot, and these cost \
+                "{step} functions: {reason}. A function is {:.2} times as fast as a slot, and these cost \
                  ${dollars:.2} an hour.",
-                decision.from, decision.to, decision.reason, sample.speed
+                sample.speed
             )));
         }
     }

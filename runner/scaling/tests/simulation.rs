@@ -68,7 +68,8 @@ fn simulate(seed: u64, world: World, seconds: f64, load: impl Fn(f64) -> f64) ->
         let lag = backlog / arriving.max(1.0);
         let demand = (world.tells_demand && lag > 0.05).then(|| noisy(arriving));
         let sample = Sample { now, work, demand, backlog, lag, useful: world.useful, speed: world.speed, ready };
-        trace.decisions.extend(controller.decide(&sample).map(|decision| (now, decision.from, decision.to)));
+        let change = controller.decide(&sample).filter(|decision| decision.from != decision.to);
+        trace.decisions.extend(change.map(|decision| (now, decision.from, decision.to)));
         trace.ticks.push((ready, arriving / capacity, lag));
 
         let target = controller.target();
