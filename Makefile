@@ -15,9 +15,9 @@ export SPONGE_BIN := $(TARGET)/debug/beam-sponge
 export AWS_EC2_METADATA_DISABLED := true
 
 .NOTPARALLEL:
-.PHONY: build demo test lint test-rust test-python test-java test-go conformance \
-	conformance-python conformance-java conformance-go package-test bench venv dev-build \
-	setup-java setup-go
+.PHONY: build demo test lint test-rust test-python test-java test-go test-aws conformance \
+	conformance-python conformance-java conformance-go package-test bench burst venv dev-build \
+	setup-java setup-go setup-aws setup-burst
 
 build:
 	cargo build --locked --release --all-features --bin beam-sponge
@@ -34,16 +34,18 @@ demo: venv
 	@echo; echo "== A live stream of sensor readings, averaged in windows of two seconds"
 	$(SPONGE_PYTHON) examples/streaming_sensors.py --runner=beam_sponge.SpongeRunner
 
-test: lint test-rust test-python test-java test-go
+test: lint test-rust test-python test-java test-go test-aws
 
-lint: venv setup-java setup-go
+lint: venv setup-java setup-go setup-aws setup-burst
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-features --all-targets -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	ci/java/run lint
+	nexmark/java/run lint
 	ci/go/run lint
+	ci/aws/run lint
 
 # The Rust tests read Beam's standard_coders.yaml and trigger_transcripts.yaml from its package.
 test-rust: venv dev-build
@@ -59,6 +61,9 @@ test-java: setup-java dev-build
 
 test-go: setup-go dev-build
 	ci/go/run quick
+
+test-aws: setup-aws dev-build
+	ci/aws/run test
 
 conformance: conformance-python conformance-java conformance-go
 
@@ -80,6 +85,11 @@ bench: export SPONGE_BIN := $(TARGET)/release/beam-sponge
 bench: venv build $(PRISM)
 	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_bench --prism $(PRISM) $(BENCH)
 
+# For example: make burst BURST="--queries q5 --cases step". It needs the right to make control groups.
+burst: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+burst: setup-burst build
+	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_burst $(BURST)
+
 # With the test targets, so that dependencies get the same features as in `cargo test`.
 dev-build:
 	cargo build --locked --workspace --all-features --all-targets
@@ -90,7 +100,17 @@ setup-java: venv
 setup-go: venv
 	ci/go/run setup
 
+setup-aws: venv
+	ci/aws/run setup
+
+setup-burst: $(VENV)/installed-burst
+	nexmark/java/run setup
+
 venv: $(VENV)/installed
+
+$(VENV)/installed-burst: nexmark/requirements.txt $(VENV)/installed
+	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c ci/requirements.txt
+	touch $@
 
 # The path file makes `beam_sponge` importable from the checkout, with no build.
 $(VENV)/installed: ci/requirements.txt
