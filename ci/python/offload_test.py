@@ -59,7 +59,7 @@ def test_a_source_and_its_partial_combine_offload_and_the_job_scales_in_again(cl
     run = start(cloud, pipeline, source)
 
     run.wait_until_it_says("The first offloaded bundle has committed.")
-    assert "slots arrives" in run.said("Scaling from 0 to")[0]
+    assert "an hour" in run.said("Scaling from 0 to")[0]
     assert "use has been" in run.wait_until_it_says("to 0 functions")
     wait_for(lambda: cloud.open_invocations() == 0, "the functions to be released")
     (tmp_path / "idle").mkdir()
