@@ -52,11 +52,15 @@ def refreshes(results: list[Result]) -> list[Invocation]:
 def day(result: Result, measured_refreshes: list[Invocation]) -> Day:
     """With no refresh measured, each is priced as one of the run's cold starts, which cost more."""
     profile = result.spec.profile
+    settled = profile.lead / 2  # Before that, each stage's first bundle sets it up.
     samples = measured_refreshes or [each for each in result.invocations if each.cold]
     seconds = statistics.fmean(each.seconds for each in samples) if samples else 0.0
     return Day(
         bursts=_bill(result, profile.lead, float("inf")) / profile.burst * BURST_SHARE * _DAY,
-        rest=_bill(result, 0, profile.lead) / profile.lead * (1 - BURST_SHARE) * _DAY,
+        rest=_bill(result, settled, profile.lead)
+        / (profile.lead - settled)
+        * (1 - BURST_SHARE)
+        * _DAY,
         refresh=result.pool() * (seconds * _FUNCTION_SECOND + _REQUEST) * _DAY / REFRESH_SECONDS,
     )
 

@@ -24,8 +24,8 @@ from sponge_burst.schedule import Profile, Schedule
 from sponge_burst.source import Generate
 
 ORIGIN_FILE, WARM_UP_FILE = "origin", "warm-up"
-# Events that a Java job plays first, faster than one core takes them, so that functions join in.
-JAVA_WARM_UP = Profile("steady", rate=600_000, factor=1, lead=3, burst=0, tail=0)
+# Events that a Java job plays first, so that its code is compiled.
+JAVA_WARM_UP = Profile("steady", rate=400_000, factor=1, lead=6, burst=0, tail=0)
 
 _SLIDING = {"window_size_sec": 2, "window_period_sec": 1}
 _TUMBLING = {"window_size_sec": 1}

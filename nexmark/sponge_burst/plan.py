@@ -6,7 +6,7 @@ from sponge_burst.schedule import Profile
 
 JAVA = "q5-java"
 # Each query, with the events per second and core at which its calibration starts.
-QUERIES = {"q1": 10000, "q4": 600, "q5": 4000, "q6": 600, "q7": 2500, "q8": 7000, JAVA: 40000}
+QUERIES = {"q1": 10000, "q4": 600, "q5": 4000, "q6": 600, "q7": 2500, "q8": 7000, JAVA: 200000}
 
 SPONGE, NONE, LATE, OVER = SYSTEMS = ("sponge", "none", "late", "over")
 # No quota, no functions and an origin in the past: it only provides the right output.
@@ -94,10 +94,8 @@ class Spec:
 
     def job_options(self) -> dict[str, int]:
         pool = self.profile.factor + 2
-        if self.system == SPONGE:
-            return {"warm_functions": pool}
-        if self.system == LATE:
-            # Its peak is past when functions arrive. More would only starve the runs beside it.
+        if self.offloads:
+            # An SDK that started under a quota would take many times as long as a real one.
             return {"warm_functions": pool, "max_functions": pool}
         return {"max_dollars_per_hour" if self.system == CAPPED else "max_functions": 0}
 

@@ -55,8 +55,8 @@ def _method(runs: list[Result]) -> Iterator[str]:
     yield (
         f"Functions run in the local stand-in for Lambda. The VM, which is the service with its "
         f"SDKs, and each function get {shares} of a core, as a cgroup quota over "
-        f"{cgroups.PERIOD_MICROS // 1000} ms. Quotas apply once the SDK runs and the pool is warm; "
-        f"a function that starts later has its quota from the first. Java first plays warm-up "
+        f"{cgroups.PERIOD_MICROS // 1000} ms. Quotas apply once the SDK runs and the pool is warm. "
+        f"The pool, two more than the burst's factor, is also the cap. Java first plays warm-up "
         f"events, and runs with `{servers.JAVA_FLAGS}`. "
         f"{sum(bool(run.beside) for run in runs)} of {len(runs)} bursts and baselines ran side by "
         f"side with others."
@@ -130,8 +130,8 @@ def _cost(runs: list[Result], results: list[Result]) -> Iterator[str]:
     yield (
         f"Dollars for a day with bursts {cost.BURST_SHARE:.0%} of the time, at list prices. The "
         f"VM's share stands for one r5 vCPU and a function's for 1,769 MB. Every invocation from "
-        f"the start of the burst on counts as burst, and those of the lead as rest. The pool's "
-        f"refresh, every {cost.REFRESH_SECONDS} s, {priced}. The second ratio sizes the "
+        f"the start of the burst on counts as burst, and those of the lead's second half as "
+        f"rest. The pool's refresh, every {cost.REFRESH_SECONDS} s, {priced}. The second ratio sizes the "
         f"over-provisioned VM so that the CPU it used in the burst is 70 % of it. Functions that "
         f"are still open at the end would have been billed for longer in a longer run."
     )

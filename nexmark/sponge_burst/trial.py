@@ -76,6 +76,8 @@ class Trial:
         if self.spec.offloads:
             self._wait("its warm pool", lambda: any(WARM.match(text) for _, text in job.messages))
         if self.spec.query == plan.JAVA:
+            if self.spec.offloads:  # So that the functions get their part.
+                self._groups.limit(2 * self.spec.share, None)
             origin.announce(self._folder / pipelines.WARM_UP_FILE, origin.upcoming())
 
     def settle(self) -> None:

@@ -18,12 +18,14 @@ import org.joda.time.Instant;
  * An open-loop source: it emits no event before it is due, and never moves a due time.
  *
  * <p>It plays the warm-up's events, at negative positions, and then the schedule's. A restriction
- * holds every so-manyth position of its range.
+ * holds every so-manyth position of its range. As in Beam's generator, it numbers its events apart
+ * from the others, so that it has its own people and auctions.
  */
 @DoFn.UnboundedPerElement
 final class Generate extends DoFn<byte[], Event> {
   private static final long serialVersionUID = 1;
   private static final int EVENTS_PER_CLAIM = 64;
+  private static final long NUMBERS = 1_000_000_000L;
   private static final Duration WAIT = Duration.millis(250);
 
   private final Schedule warmUp;
@@ -114,7 +116,7 @@ final class Generate extends DoFn<byte[], Event> {
       }
       for (; number < end; number += stride) {
         Instant time = new Instant(origin + phase.due(number));
-        out.outputWithTimestamp(Events.create(number, time), time);
+        out.outputWithTimestamp(Events.create(number % stride * NUMBERS + number / stride, time), time);
       }
     }
     return ProcessContinuation.stop();
