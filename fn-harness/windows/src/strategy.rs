@@ -57,6 +57,14 @@ impl Default for Strategy {
 }
 
 impl Strategy {
+    /// Whether each window has one pane, when the watermark passes it, that holds the watermark no earlier.
+    pub fn fires_once(&self) -> bool {
+        self.merging == Merging::Never
+            && !self.trigger.fires_early()
+            && self.allowed_lateness == 0
+            && self.output_time == OutputTime::EndOfWindow
+    }
+
     /// The last watermark at which `window` is still open.
     #[inline]
     pub fn expiry(&self, window: &Window) -> Millis {

@@ -1,4 +1,5 @@
 //! The printed DAG after each pass, and the planner's answer to damaged pipelines.
+#![allow(clippy::unwrap_used)]
 
 use prost::Message;
 use sponge_dag::{PlanError, dag_after, plan, step_names};

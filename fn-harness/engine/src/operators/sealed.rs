@@ -24,11 +24,7 @@ pub(super) fn applies(group: &Group, bounded: bool) -> bool {
     if bounded {
         return strategy.merging != Merging::Custom;
     }
-    strategy.merging == Merging::Never
-        && !strategy.trigger.fires_early()
-        && strategy.allowed_lateness == 0
-        && strategy.output_time == OutputTime::EndOfWindow
-        && group.compact.is_none()
+    strategy.fires_once() && group.compact.is_none()
 }
 
 /// The rows of one window, or those of all sessions.

@@ -12,12 +12,16 @@ use std::sync::Arc;
 use sponge_coders::{ElementCodec, Header, Shape, WindowCodec};
 use sponge_plan::{Channel, ChannelId, Group, Operator, Plan, Route, Task, TaskId};
 use sponge_proto::urns::coder;
-use sponge_windows::Merging;
+use sponge_windows::{Merging, WindowFn};
 
 use crate::PlanError;
 use crate::coders::CoderId;
 use crate::error::malformed;
 use crate::graph::{CollectionId, Dag, GroupOp, Op, Role, Vertex, WindowingId};
+use crate::translate::windowing::standard_window_fn;
+
+/// A window this short gathers few accumulators. They are not folded before it fires, which allows a quicker group.
+const BRIEF_MILLIS: i64 = 5000;
 
 /// A collection that passes through the runner.
 #[derive(Debug, Clone, Copy)]
@@ -137,7 +141,11 @@ impl Lowering<'_> {
             Some(environment) => Some(self.merge_windows(environment, windowing)),
             None => return Err(malformed!("the window function of {:?} has no environment", vertex.name)),
         };
-        let compact = op.merge.as_ref().filter(|_| !bounded).map(|merge| self.compact(vertex, merge, value));
+        let window_fn = self.dag.windowings[windowing].proto.window_fn.as_ref().and_then(standard_window_fn);
+        let is_brief =
+            strategy.fires_once() && matches!(window_fn, Some(WindowFn::Sliding { size: ..=BRIEF_MILLIS, .. }));
+        let compact =
+            op.merge.as_ref().filter(|_| !bounded && !is_brief).map(|merge| self.compact(vertex, merge, value));
         let exact_trigger = self.dag.exact_triggers && !bounded && strategy.trigger.reacts_to_elements();
         Ok(Group {
             exact_trigger,

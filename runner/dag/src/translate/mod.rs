@@ -3,7 +3,7 @@
 mod environment;
 mod order;
 mod transform;
-mod windowing;
+pub(crate) mod windowing;
 
 use std::collections::{HashMap, HashSet};
 

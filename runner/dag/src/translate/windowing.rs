@@ -115,7 +115,7 @@ fn adjustment(proto: &pb::TimestampTransform) -> Option<Adjustment> {
 }
 
 /// The window function of `spec`, if the runner can apply it exactly as the SDK would.
-pub(super) fn standard_window_fn(spec: &pb::FunctionSpec) -> Option<WindowFn> {
+pub(crate) fn standard_window_fn(spec: &pb::FunctionSpec) -> Option<WindowFn> {
     let millis = |seconds: i64, nanos: i32| -> Option<Millis> {
         seconds.checked_mul(1000)?.checked_add(i64::from(nanos / 1_000_000)).filter(|_| nanos % 1_000_000 == 0)
     };
