@@ -143,6 +143,7 @@ impl Scaled {
         let sample = Sample {
             now: (load.at - start).as_secs_f64(),
             work: load.work,
+            elements: load.elements,
             demand: load.demand,
             backlog: load.backlog,
             lag: load.lag,

@@ -16,9 +16,12 @@ struct World {
     /// Whether watermarks tell the demand.
     tells_demand: bool,
     useful: usize,
+    /// The work in a second that something which all share allows.
+    ceiling: f64,
 }
 
-const WORLD: World = World { most: 1000, delay: 0.3, speed: 0.8, tells_demand: true, useful: usize::MAX };
+const WORLD: World =
+    World { most: 1000, delay: 0.3, speed: 0.8, tells_demand: true, useful: usize::MAX, ceiling: f64::INFINITY };
 
 #[derive(Default)]
 struct Trace {
@@ -57,17 +60,20 @@ fn simulate(seed: u64, world: World, seconds: f64, load: impl Fn(f64) -> f64) ->
     let mut rng = fastrand::Rng::with_seed(seed);
     let policy = Policy { slots: SLOTS, most: world.most, warm: 100, latency_target: 1.0, recovery_deadline: 5.0 };
     let (mut controller, mut trace) = (Controller::new(policy), Trace::default());
-    let (mut work, mut backlog, mut ready, mut coming) = (0.0, 0.0_f64, 0, VecDeque::new());
+    let (mut work, mut elements, mut backlog, mut ready, mut coming) = (0.0, 0.0, 0.0_f64, 0, VecDeque::new());
     for tick in 0..(seconds / TICK) as usize {
         let now = tick as f64 * TICK;
         let mut noisy = |value: f64| value * (0.8 + 0.4 * rng.f64());
         let (arriving, capacity) = (load(now), SLOTS as f64 + ready.min(world.useful) as f64 * world.speed);
         backlog += noisy(arriving) * TICK;
-        let done = backlog.min(capacity * TICK);
-        (backlog, work) = (backlog - done, work + done);
+        // Waiting for what is shared looks like work.
+        let slowdown = (capacity / world.ceiling).max(1.0);
+        let done = backlog.min(capacity / slowdown * TICK);
+        (backlog, work, elements) = (backlog - done, work + done * slowdown, elements + done);
         let lag = backlog / arriving.max(1.0);
-        let demand = (world.tells_demand && lag > 0.05).then(|| noisy(arriving));
-        let sample = Sample { now, work, demand, backlog, lag, useful: world.useful, speed: world.speed, ready };
+        let demand = (world.tells_demand && lag > 0.05).then(|| noisy(arriving) * slowdown);
+        let sample =
+            Sample { now, work, elements, demand, backlog, lag, useful: world.useful, speed: world.speed, ready };
         let change = controller.decide(&sample).filter(|decision| decision.from != decision.to);
         trace.decisions.extend(change.map(|decision| (now, decision.from, decision.to)));
         trace.ticks.push((ready, arriving / capacity, lag));
@@ -144,6 +150,14 @@ fn it_asks_for_no_more_than_the_cap_or_than_the_work_can_use() {
     for world in [World { most: 30, ..WORLD }, World { useful: 30, ..WORLD }] {
         let trace = simulate(0, world, 300.0, step(40.0));
         assert_eq!(trace.decisions.iter().map(|(.., to)| *to).collect::<Vec<_>>(), [30]);
+    }
+}
+
+#[test]
+fn it_does_not_run_up_to_the_cap_where_functions_do_not_help() {
+    for tells_demand in [true, false] {
+        let trace = simulate(0, World { ceiling: 30.0, tells_demand, ..WORLD }, 34.0, step(3.0));
+        assert!((1..300).contains(&trace.at(33.0).0), "{:?}", trace.decisions);
     }
 }
 

@@ -135,7 +135,8 @@ impl Scheduler {
         let elements = input.iter().map(|item| item.batch.len()).sum();
         // Were steps that overlap to inherit each other's holds, the watermark would never move.
         let hold = input.iter().map(|item| item.stamp).min().filter(|_| overlaps).unwrap_or(clocks.watermark);
-        let extent = if duty == Duty::Other { Extent::default() } else { Extent::of(input.iter()) };
+        let mut extent = if duty == Duty::Other { Extent::default() } else { Extent::of(input.iter()) };
+        extent.is_portion = elements == most_elements && lane.has_input();
         let booking = sites.first().filter(|_| claim == Claim::Function).cloned();
         booking.iter().for_each(|site| _ = site.booked.fetch_add(1, Ordering::Relaxed));
         let seat = if let Claim::Bulk(_, seat) = claim { seat } else { index };

@@ -71,6 +71,10 @@ impl Lane {
         if self.has_input() { (now - self.filled_at).as_secs_f64() } else { 0.0 }
     }
 
+    pub fn first_stamp(&self) -> Option<Millis> {
+        self.queue.front().map(|item| item.stamp)
+    }
+
     /// The keys in its queue, in order.
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.queue.iter().flat_map(|item| (0..item.batch.len()).map(|row| item.batch.key(row)))

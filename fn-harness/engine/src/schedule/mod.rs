@@ -189,7 +189,11 @@ impl Scheduler {
         if let Some(site) = open.booking.take() {
             site.booked.fetch_sub(1, Ordering::Relaxed);
         }
-        self.tasks[open.task].observe(open.elements, open.started.elapsed());
+        if self.tasks[open.task].router.is_some() && finished.step.seconds != [0.0; 2] {
+            self.observe_routed(&open, finished.step.seconds.iter().sum());
+        } else {
+            self.tasks[open.task].observe(open.elements, open.started.elapsed());
+        }
         self.account(&open, &finished.step);
         finished.step.sites.clear();
 

@@ -23,6 +23,8 @@ pub struct Load {
     pub at: Instant,
     /// The work done so far, on the VM and in functions.
     pub work: f64,
+    /// The elements that the job's sources have read so far.
+    pub elements: f64,
     /// The work that arrives each second, if a source has fallen behind and its watermark tells.
     pub demand: Option<f64>,
     /// The work that is waiting.

@@ -24,6 +24,8 @@ pub(super) struct Gauge {
     loads: Vec<Load>,
     at: Instant,
     pub has_news: bool,
+    /// The elements that sources have emitted.
+    pub read: f64,
 }
 
 impl Gauge {
@@ -32,6 +34,7 @@ impl Gauge {
         let idle = Load {
             at,
             work: 0.0,
+            elements: 0.0,
             demand: None,
             backlog: 0.0,
             lag: 0.0,
@@ -39,7 +42,7 @@ impl Gauge {
             function_speed: 1.0,
             offloaded: 0,
         };
-        Self { loads: vec![idle; environments], at, has_news: false }
+        Self { loads: vec![idle; environments], at, has_news: false, read: 0.0 }
     }
 
     pub fn speed(&self, environment: EnvironmentId) -> f64 {
@@ -127,6 +130,7 @@ impl Scheduler {
             elastic.gauge.loads[environment] = Load {
                 at: now,
                 work: before.work + on_vm + in_functions * before.function_speed,
+                elements: elastic.gauge.read,
                 demand: tally.knows_demand.then_some(tally.arriving * whole),
                 backlog: tally.unread * whole + tally.queued,
                 lag: tally.lag,

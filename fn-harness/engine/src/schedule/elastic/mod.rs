@@ -42,6 +42,8 @@ pub(super) struct Router {
     work: Fading<2000>,
     /// The seconds that an element takes on the VM, and in a function.
     costs: [Ratio<3000>; 2],
+    /// About the least that a bundle has lately taken, which is what any bundle costs.
+    overhead: f64,
     /// For a source.
     pulse: Pulse,
     moved_at: Instant,
@@ -66,7 +68,7 @@ impl Elastic {
 impl Router {
     pub fn new(route: Route, environment: EnvironmentId) -> Self {
         let (work, costs, pulse) = Default::default();
-        Self { route, environment, work, costs, pulse, moved_at: Instant::now(), crew_size: 0 }
+        Self { route, environment, work, costs, overhead: f64::INFINITY, pulse, moved_at: Instant::now(), crew_size: 0 }
     }
 
     pub fn duty(&self) -> Duty {
@@ -107,6 +109,22 @@ impl Scheduler {
         }
     }
 
+    /// Learns what an element costs from a step that has had `seconds` of a slot.
+    ///
+    /// Bundles are sized by that cost, and a smaller bundle is more overhead. So a higher cost is believed only of a
+    /// bundle that was too long, or bundles would shrink until each held one element.
+    pub(super) fn observe_routed(&mut self, open: &OpenStep, seconds: f64) {
+        let task = &mut self.tasks[open.task];
+        let (Some(router), Some(beat), 1..) = (&mut task.router, self.shared.beat, open.elements) else { return };
+        let (cost, is_first) = (seconds / open.elements as f64, router.overhead.is_infinite());
+        router.overhead = seconds.min(1.05 * router.overhead);
+        if is_first || cost < task.cost {
+            task.cost = cost;
+        } else if seconds > beat.as_secs_f64().max(4.0 * router.overhead) {
+            task.cost = (task.cost + cost) / 2.0;
+        }
+    }
+
     /// Learns from a step that has finished, and sets when its lane may start the next.
     pub(super) fn account(&mut self, open: &OpenStep, step: &Step) {
         let (task, now) = (&mut self.tasks[open.task], Instant::now());
@@ -121,6 +139,7 @@ impl Scheduler {
 
         if router.route == Route::Restrictions {
             elements = step.read as f64;
+            elastic.gauge.read += elements;
             let reading = Reading::new(open.extent, step, work);
             let verdict = router.pulse.observe(&reading, beat, now, wall_clock());
             if verdict == Verdict::Waiting {

@@ -25,6 +25,8 @@ pub(in crate::schedule) struct Extent {
     /// Of their watermarks, in seconds. Not a number if one has none.
     watermarks: f64,
     sizes: f64,
+    /// Whether these were taken for being late, and others left waiting.
+    pub is_portion: bool,
 }
 
 impl Extent {
@@ -118,6 +120,10 @@ impl Pulse {
 
         let is_comparable = reading.before.count == reading.after.count;
         let is_piling_up = is_comparable && self.follow_sizes(reading);
+        if reading.before.is_portion && reading.elements > 0 {
+            self.calm = 0;
+            return self.learn(reading, Verdict::Behind, is_comparable && !is_racing, now);
+        }
         let verdict = match reading.hurried {
             _ if reading.after.count == 0 => Verdict::Unclear,
             None if reading.elements > 0 && reading.watermarks.is_some_and(|(first, _)| trails(first, 3 * beat)) => {
@@ -216,7 +222,12 @@ mod tests {
         fn bundles(&mut self, count: usize, advance: Millis, growth: f64, hurried: bool) -> Verdict {
             let mut verdict = Verdict::Unclear;
             for _ in 0..count {
-                let extent = |at: &Self| Extent { count: 1, watermarks: at.watermark as f64 / 1000.0, sizes: at.size };
+                let extent = |at: &Self| Extent {
+                    count: 1,
+                    watermarks: at.watermark as f64 / 1000.0,
+                    sizes: at.size,
+                    is_portion: false,
+                };
                 let before = extent(self);
                 self.elapsed += BEAT.as_millis() as Millis;
                 (self.watermark, self.size) = (self.watermark + advance, self.size + growth);

@@ -9,6 +9,7 @@ use foldhash::fast::FixedState;
 use sponge_plan::{Route, TaskId};
 use tokio::time::Instant;
 
+use crate::context::wall_clock;
 use crate::schedule::Scheduler;
 use crate::schedule::seats::Claim;
 use crate::sites::Site;
@@ -21,6 +22,8 @@ const HOME_ADVANTAGE: f64 = 0.3;
 const BOOKINGS: usize = 2;
 /// A task that divides its steps stays on the VM below this many slots of work, and gives each part about as much.
 const PART: f64 = 0.25;
+/// The most bundles that the late restrictions of a lane are divided among.
+const PORTIONS: usize = 16;
 
 /// How a step is to start.
 pub(in crate::schedule) struct Plan {
@@ -56,7 +59,14 @@ impl Scheduler {
                 None
             }
             Route::Restrictions => {
-                Some(Plan { sites: lane.site.iter().cloned().collect(), is_cut: router.pulse.is_cut, ..local?.into() })
+                // Restrictions that are late go a few at a time, which leaves the others free to move to functions.
+                let is_changing =
+                    self.elastic.as_ref().is_some_and(|it| (now - it.changed_at).as_secs_f64() < 4.0 * beat);
+                let is_late = lane.first_stamp().is_some_and(|at| router.pulse.lag(at, wall_clock()) > 1.5 * beat);
+                let is_sparing = is_late && (lane.is_behind || is_changing);
+                let most_elements = if is_sparing { lane.elements.div_ceil(PORTIONS) } else { usize::MAX };
+                let (sites, is_cut) = (lane.site.iter().cloned().collect(), router.pulse.is_cut);
+                Some(Plan { sites, is_cut, most_elements, ..local?.into() })
             }
             Route::Bundles | Route::BundlesByKey => self.route_bundle(id, index, local, beat),
             Route::KeyGroups | Route::Questions => {
