@@ -12,7 +12,8 @@ use crate::schedule::Scheduler;
 use crate::schedule::lane::Lane;
 use crate::schedule::task::Task;
 
-/// For this long after functions have come or gone, restrictions move freely. Otherwise, at most this often.
+/// For this long after functions have come or gone, restrictions move freely. Otherwise, at most this often,
+/// or four times as often while a lane is behind.
 const SETTLE: Duration = Duration::from_secs(2);
 /// A lane with less load than this is left alone, once things have settled.
 const COMFORTABLE: f64 = 0.8;
@@ -61,7 +62,8 @@ impl Scheduler {
         let Some(elastic) = &self.elastic else { return };
         let is_orphan = |index: usize, lane: &Lane| index >= *own_lanes && lane.site.is_none();
         let is_settling = now - elastic.changed_at < SETTLE;
-        let may_even_out = is_settling || now - router.moved_at > SETTLE;
+        let pause = if lanes.iter().any(|lane| lane.is_behind) { SETTLE / 4 } else { SETTLE };
+        let may_even_out = is_settling || now - router.moved_at > pause;
         let has_orphans = lanes.iter().enumerate().any(|(index, lane)| is_orphan(index, lane) && lane.idle() > 0);
         if !(may_even_out || has_orphans) {
             return;
@@ -71,17 +73,26 @@ impl Scheduler {
         let average = (router.work.rate(now) / restrictions).max(1e-3);
         let each = router.pulse.intensity(now - SETTLE).map_or(average, |intensity| intensity.max(average));
         let (speed, local) = (elastic.gauge.speed(router.environment), &self.shared.sites[router.environment]);
-        let weight = |index: usize| if index < *own_lanes { each } else { each / speed };
         let upkeep = UPKEEP * functions as f64 / *own_lanes as f64;
+        // What a lane carries, and what one restriction adds to that.
         let load = |(index, lane): (usize, &Lane)| {
-            let other = match &lane.site {
-                Some(site) => site.other_usage(),
-                None if index < *own_lanes => local[index % local.len()].other_usage() + upkeep,
-                None => f64::INFINITY,
+            let (site, upkeep, mut weight) = match &lane.site {
+                Some(site) => (site, 0.0, each / speed),
+                None if index < *own_lanes => (&local[index % local.len()], upkeep, each),
+                None => return (f64::INFINITY, each),
             };
-            other + lane.restrictions() as f64 * weight(index) * if lane.is_behind { BEHIND_FACTOR } else { 1.0 }
+            let (other, count) = (site.other_usage(), lane.restrictions() as f64);
+            if lane.is_behind {
+                return (upkeep + other + count * weight * BEHIND_FACTOR, weight);
+            }
+            // The estimate comes from lanes that are behind, which may be so because their site is slow.
+            if count > 0.0 && now - elastic.changed_at > SETTLE / 2 {
+                weight = weight.min((site.usage() - other) / count).max(weight / 4.0);
+            }
+            (upkeep + other + count * weight, weight)
         };
-        let mut loads: Vec<_> = lanes.iter().enumerate().map(load).collect();
+        let (mut loads, weights): (Vec<_>, Vec<_>) = lanes.iter().enumerate().map(load).unzip();
+        let weight = |index: usize| weights[index];
 
         let floor = if is_settling { 0.0 } else { COMFORTABLE };
         for _ in 0..restrictions as usize {
@@ -92,7 +103,7 @@ impl Scheduler {
             let (Some(from), Some(to)) = (from, (0..lanes.len()).min_by(|a, b| after(a).total_cmp(&after(b)))) else {
                 break;
             };
-            let gains = may_even_out && loads[from] > floor && after(&to) < loads[from] - each / 2.0;
+            let gains = may_even_out && loads[from] > floor && after(&to) < loads[from] - weight(to) / 2.0;
             let (true, Ok([giver, taker])) = (gains || loads[from].is_infinite(), lanes.get_disjoint_mut([from, to]))
             else {
                 break;
