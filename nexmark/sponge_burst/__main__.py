@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--alone", action="store_true", help="run nothing side by side")
     add("--cgroup", type=Path, help="the folder of the control group to work under")
     add("--output", type=Path, default=Path(".cache/burst"), help="for runs and the report")
+    add("--resume", action="store_true", help="skip the bursts that are saved already")
     add("--report-only", action="store_true", help="rebuild the report from the saved runs")
     return parser
 
@@ -60,6 +61,7 @@ def _measure(args: argparse.Namespace, setting: Setting) -> None:
         args.restrictions,
         args.repeats,
         args.baseline_pause,
+        args.resume,
     )
     queries = selection.needed_queries()
     loads = {query: load for query, load in args.rates if query in queries}

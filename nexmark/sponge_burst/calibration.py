@@ -68,7 +68,8 @@ def _fit(result: Result) -> tuple[Load, bool]:
     )
     print(f"  {spec.query} takes {low:.0%} of the quota at {rate}/s, {high:.0%} at {2 * rate}/s")
     if high > _SATURATED:
-        return Load(rate // 2 if low > _SATURATED else round(rate * plan.TARGET_USE / low)), False
+        load = Load(rate // 2 if low > _SATURATED else round(rate * plan.TARGET_USE / low))
+        return load, abs(low - plan.TARGET_USE) <= _REACH
     if high - low < 0.02:
         return Load(rate * 6 if high < plan.TARGET_USE else rate // 2), False
     multiple = min(max(1 + (plan.TARGET_USE - low) / (high - low), 0.25), 16)

@@ -23,6 +23,7 @@ class Selection:
     restrictions: int
     repeats: int
     baseline_pause_ms: int
+    resume: bool
 
     def needed_queries(self) -> list[str]:
         used = {query for query, _, _ in self.bursts()}
@@ -63,7 +64,8 @@ def run(selection: Selection, loads: dict[str, Load], setting: Setting) -> None:
         if query in loads
     ]
     steady = [each for each in specs if each.case == plan.STEADY]
-    bursts = [each for each in specs if each.case != plan.STEADY]
+    done = [r.spec for r in result.load_all(setting.runs) if selection.resume and not r.error]
+    bursts = [each for each in specs if each.case != plan.STEADY and each not in done]
     packed = waves.pack(bursts, lambda each: _cores(each, loads[each.query]), setting.cores)
     print(f"{len(bursts)} runs with a burst, in {len(packed)} waves", flush=True)
     for wave in packed:
@@ -89,5 +91,6 @@ def _cores(spec: plan.Spec, load: Load) -> float:
         return spec.share
     if spec.system == plan.OVER:
         return spec.share * spec.slots * (plan.TARGET_USE if spec.pause_ms else 1)
-    work = spec.profile.factor * (plan.TARGET_USE * spec.share - load.idle_cores)
+    # Calibration overrates the cost of idling, since small bundles cost more for each event.
+    work = spec.profile.factor * (plan.TARGET_USE * spec.share - load.idle_cores / 2)
     return spec.share + work * _SPREAD

@@ -131,9 +131,9 @@ def _cost(runs: list[Result], results: list[Result]) -> Iterator[str]:
         f"Dollars for a day with bursts {cost.BURST_SHARE:.0%} of the time, at list prices. The "
         f"VM's share stands for one r5 vCPU and a function's for 1,769 MB. Every invocation from "
         f"the start of the burst on counts as burst, and those of the lead's second half as "
-        f"rest. The pool's refresh, every {cost.REFRESH_SECONDS} s, {priced}. The second ratio sizes the "
-        f"over-provisioned VM so that the CPU it used in the burst is 70 % of it. Functions that "
-        f"are still open at the end would have been billed for longer in a longer run."
+        f"rest. The pool's refresh, every {cost.REFRESH_SECONDS} s, {priced}. The second "
+        f"ratio sizes the over-provisioned VM so that the CPU it used in the burst is 70 % of it. "
+        f"Functions that are still open at the end would have been billed for longer."
     )
     headings = (
         *("query", "case", "VM", "bursts", "rest", "refresh", "total", "over-provisioned"),
