@@ -102,7 +102,8 @@ async fn run(shared: &Shared, worker: &Worker, choice: &pb::Environment) -> Resu
 async fn launch(shared: &Shared, worker: &Worker, choice: &pb::Environment) -> Result<Launched, String> {
     let flags = [format!("--id={}", worker.id), format!("--provision_endpoint={}", shared.endpoint.url)];
     let spawn = |command: &mut Command| {
-        Process::spawn(command).map_err(|error| format!("{:?} cannot be run: {error}.", command.as_std().get_program()))
+        let program = command.as_std().get_program().to_owned();
+        Process::spawn(command).map_err(|error| format!("{program:?} cannot be run: {error}."))
     };
     // The planner has checked that the payloads decode.
     match choice.urn.as_str() {

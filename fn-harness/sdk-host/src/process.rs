@@ -15,13 +15,14 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Starts it in a group of its own, which also keeps the terminal's Ctrl-C from it.
+    /// Starts it in a group of its own, which also keeps the terminal's Ctrl-C from it. Uses `command` up.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         #[cfg(unix)]
         command.process_group(0);
-        let child = command.stdin(Stdio::null()).kill_on_drop(true).spawn()?;
+        let program = command.as_std().get_program().into();
+        let child = spawn_tied(command.stdin(Stdio::null()).kill_on_drop(true))?;
         Ok(Self {
-            program: command.as_std().get_program().into(),
+            program,
             #[cfg(unix)]
             group: child.id(),
             child,
@@ -48,6 +49,39 @@ impl Process {
             unsafe { libc::killpg(group as libc::pid_t, libc::SIGKILL) };
         }
     }
+}
+
+/// Has the kernel kill the child if this process is killed. It goes by the thread that spawns, so one is kept for that.
+#[cfg(target_os = "linux")]
+fn spawn_tied(command: &mut Command) -> io::Result<Child> {
+    use std::sync::{LazyLock, mpsc};
+
+    type Request = (Command, tokio::runtime::Handle, mpsc::Sender<io::Result<Child>>);
+    static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
+        let (spawner, requests) = mpsc::channel::<Request>();
+        std::thread::spawn(move || {
+            for (mut command, runtime, answer) in requests {
+                let _entered = runtime.enter();
+                drop(answer.send(command.spawn()));
+            }
+        });
+        spawner
+    });
+    let tie = || {
+        // SAFETY: `prctl` touches no memory of ours. Where it is forbidden, the child is merely not tied.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        Ok(())
+    };
+    // SAFETY: between fork and exec, `tie` makes one system call and allocates nothing.
+    unsafe { command.pre_exec(tie) };
+    let (command, (answer, spawned)) = (std::mem::replace(command, Command::new("")), mpsc::channel());
+    drop(SPAWNER.send((command, tokio::runtime::Handle::current(), answer)));
+    spawned.recv().map_err(io::Error::other)?
+}
+
+#[cfg(not(target_os = "linux"))]
+fn spawn_tied(command: &mut Command) -> io::Result<Child> {
+    command.spawn()
 }
 
 impl Drop for Process {
