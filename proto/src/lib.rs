@@ -1,5 +1,6 @@
 //! Bindings for Apache Beam's portability APIs, and the URNs that name things in them.
 
+pub mod admin;
 pub mod urns;
 
 #[allow(missing_docs, clippy::all, clippy::unwrap_used)]

@@ -47,7 +47,7 @@ struct Columns {
     runs: RunEndBuffer<i32>,
     windows: BinaryArray,
     panes: BinaryArray,
-    _attachments: Vec<Attachment>,
+    attachments: Vec<Attachment>,
 }
 
 /// An immutable sequence of elements. Clones and slices share their memory.
@@ -75,6 +75,11 @@ impl Batch {
             |column: &BinaryArray| column.value_offsets()[self.rows.end] - column.value_offsets()[self.rows.start];
         let shared = self.columns.windows.values().len() * self.len() / self.columns.keys.len().max(1);
         span(&self.columns.keys) as usize + span(&self.columns.values) as usize + 16 * self.len() + shared
+    }
+
+    /// What it keeps alive, for any of the rows that it was built with.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.columns.attachments
     }
 
     /// The given rows.
@@ -240,7 +245,7 @@ impl BatchBuilder {
             runs: RunEndBuffer::new(run_ends.into(), 0, len),
             windows: windows.finish(),
             panes: panes.finish(),
-            _attachments: attachments,
+            attachments,
         };
         Some(Batch { columns: Arc::new(columns), rows: 0..len })
     }

@@ -9,6 +9,7 @@ pub mod iterable;
 mod pane;
 mod reader;
 mod shape;
+mod stored;
 pub mod time;
 mod timer;
 mod window;

@@ -3,8 +3,8 @@
 
 use fastrand::Rng;
 use sponge_coders::{
-    BatchBuilder, ElementCodec, Header, Pane, Reader, Row, Shape, Timing, Window, WindowCodec, iterable, key_group,
-    put_prefixed, put_varint,
+    Batch, BatchBuilder, ElementCodec, Header, Pane, Reader, Row, Shape, Timing, Window, WindowCodec, iterable,
+    key_group, put_prefixed, put_varint,
 };
 
 fn random_bytes(rng: &mut Rng, most: usize) -> Vec<u8> {
@@ -121,4 +121,19 @@ fn panes_come_back_unchanged() {
 #[test]
 fn key_groups_follow_the_published_hash() {
     assert_eq!(key_group(b"") as u64, 0x2d06_8005_38d3_94c2 % 1024);
+}
+
+#[test]
+fn a_saved_batch_loads_the_same_and_a_cut_one_not_at_all() {
+    for seed in 0..200 {
+        let (rng, mut builder, mut saved) = (&mut Rng::with_seed(seed), BatchBuilder::default(), Vec::new());
+        let codec = random_codec(rng);
+        let elements = random_stream(rng, &codec);
+        codec.read_all(&elements.concat(), |row| builder.push(row)).unwrap();
+        let (from, mut written) = (rng.usize(..30), Vec::new());
+        builder.finish().unwrap().slice(from..30).save(&mut saved);
+        Batch::load(&mut Reader::new(&saved), |_| true).unwrap().unwrap().write(&mut written);
+        assert_eq!(written, elements[from..].concat(), "seed {seed}");
+        assert!(Batch::load(&mut Reader::new(&saved[..rng.usize(..saved.len())]), |_| true).is_err(), "seed {seed}");
+    }
 }

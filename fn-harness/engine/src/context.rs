@@ -45,7 +45,7 @@ pub(crate) struct OutputContext {
 
 impl TaskContext {
     pub fn error(&self, cause: impl std::fmt::Display) -> JobError {
-        JobError(format!("{:?} failed: {cause}", self.name))
+        JobError::Failed(format!("{:?} failed: {cause}", self.name))
     }
 }
 

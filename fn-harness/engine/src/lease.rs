@@ -94,10 +94,12 @@ impl Attempt {
 }
 
 impl Success {
-    /// Counts its metrics as committed, and makes it a part of `step`.
+    /// Makes it a part of `step`, with which it commits.
     pub fn commit(self, step: &mut Step) {
-        self.metrics.commit(self.outcome.metrics);
-        step.finalize.extend(self.outcome.needs_finalization.then_some(self.session));
+        self.metrics.update(self.outcome.metrics);
+        step.metrics.push(self.metrics);
+        let unfinalized = || Unfinalized { task: step.task.clone(), session: self.session };
+        step.finalize.extend(self.outcome.needs_finalization.then(unfinalized));
         step.seconds[usize::from(self.in_function)] += self.seconds;
         if let Some(functions) = step.task.shared.job.functions.as_ref().filter(|_| self.in_function) {
             functions.count_offloaded();
@@ -105,12 +107,25 @@ impl Success {
     }
 }
 
-/// Runs the finalization callbacks of a committed bundle.
-pub(crate) async fn finalize(mut session: Session) -> Result<(), BundleError> {
-    let _ = session.commands.send(Command::Finalize);
-    match session.events.recv().await {
-        Some(Event::Finalized(result)) => result,
-        _ => Err(BundleError::Failed("The executor went away.".into())),
+/// A bundle that has asked to be finalized.
+pub(crate) struct Unfinalized {
+    pub task: Arc<TaskContext>,
+    session: Session,
+}
+
+impl Unfinalized {
+    /// Runs its callbacks. A failure is only a warning, since the bundle has committed.
+    pub async fn finalize(mut self) {
+        let _ = self.session.commands.send(Command::Finalize);
+        let error = match self.session.events.recv().await {
+            Some(Event::Finalized(Ok(()))) => return,
+            Some(Event::Finalized(Err(error))) => error,
+            _ => BundleError::Failed("The executor went away.".into()),
+        };
+        (self.task.shared.job.warn)(format!(
+            "A committed bundle of {:?} could not be finalized: {error}",
+            self.task.name
+        ));
     }
 }
 
@@ -151,9 +166,9 @@ impl Retries {
         self.0 += 1;
         let (names, attempts) = (suspects(function, &error.to_string()), job.settings.bundle_retries.saturating_add(1));
         match error {
-            BundleError::Fatal(cause) => Err(JobError(cause)),
+            BundleError::Fatal(cause) => Err(JobError::Failed(cause)),
             BundleError::Failed(cause) if self.0 >= attempts => {
-                Err(JobError(format!("A bundle of {names} failed, on attempt {0} of {0}:\n{cause}", self.0)))
+                Err(JobError::Failed(format!("A bundle of {names} failed, on attempt {0} of {0}:\n{cause}", self.0)))
             }
             BundleError::Failed(cause) => {
                 let is_summary = |line: &&str| line.starts_with(|first: char| !first.is_whitespace());

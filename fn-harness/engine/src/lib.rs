@@ -11,6 +11,7 @@ mod metrics;
 mod operators;
 mod outbox;
 mod rate;
+mod saved;
 mod schedule;
 mod sites;
 mod state;
@@ -21,9 +22,12 @@ use std::time::Duration;
 
 use sponge_plan::Plan;
 use sponge_sdk_host::Executor;
+use sponge_store::StoreError;
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 pub use metrics::Metrics;
+pub use schedule::{Durability, Pause};
 pub use sites::{Functions, Load, Membership};
 
 /// The settings of a job.
@@ -57,10 +61,19 @@ pub struct Job {
 
 /// Why a job failed, for its user.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct JobError(String);
+pub enum JobError {
+    /// Its code or its SDK has failed.
+    #[error("{0}")]
+    Failed(String),
+    /// Its checkpoints cannot be used. They are as they were.
+    #[error(transparent)]
+    Store(StoreError),
+    /// Sponge has panicked.
+    #[error("Sponge has a bug; please report it: {0}")]
+    Bug(#[from] JoinError),
+}
 
 /// Runs `plan` to its end. Dropping the future cancels the job.
-pub async fn run(plan: Plan, job: Job) -> Result<(), JobError> {
-    schedule::Scheduler::new(plan, job).run().await
+pub async fn run(plan: Plan, job: Job, durability: Option<Durability>) -> Result<(), JobError> {
+    schedule::Scheduler::new(plan, job, durability).run().await
 }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sponge_coders::Batch;
 use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, DecodeError};
 use sponge_plan::EnvironmentId;
-use sponge_sdk_host::Session;
+use sponge_store::{Changes, Records};
 use sponge_windows::Clocks;
 
 use crate::JobError;
 use crate::context::TaskContext;
+use crate::lease::Unfinalized;
+use crate::metrics::Attempted;
 use crate::outbox::Outbox;
+use crate::saved::Groups;
 use crate::sites::{Duty, Site};
 
 /// A batch in a queue.
@@ -44,7 +47,11 @@ pub(crate) struct Step {
     /// Restrictions that resume after a delay.
     pub deferred: Vec<(Item, Duration)>,
     /// Bundles to finalize after the commit.
-    pub finalize: Vec<Session>,
+    pub finalize: Vec<Unfinalized>,
+    /// Those of its bundles.
+    pub metrics: Vec<Attempted>,
+    /// The elements that it has dropped as late.
+    pub late: u64,
     /// The time that its committed bundles have had, on the VM and in functions.
     pub seconds: [f64; 2],
     /// The elements that a source has emitted.
@@ -54,7 +61,7 @@ pub(crate) struct Step {
 impl Step {
     pub fn new(task: Arc<TaskContext>, seat: usize, input: Vec<Item>, clocks: Clocks, watermark_after: Millis) -> Self {
         let (outbox, duty) = (Outbox::new(&task), Duty::Other);
-        let (sites, is_cut, unread, deferred, finalize, seconds, read) = Default::default();
+        let (sites, is_cut, unread, deferred, finalize, metrics, late, seconds, read) = Default::default();
         Self {
             task,
             seat,
@@ -68,6 +75,8 @@ impl Step {
             unread,
             deferred,
             finalize,
+            metrics,
+            late,
             seconds,
             read,
         }
@@ -117,6 +126,12 @@ pub(crate) trait Operator: Send {
     fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>>;
 
     fn outlook(&self) -> Outlook;
+
+    /// Writes the records that have changed since the last call or, the first time, all of them.
+    fn save(&mut self, changes: &mut Changes);
+
+    /// Before its first step, takes in what belongs to `groups` of the records that one lane has saved.
+    fn load(&mut self, records: &Records, groups: &Groups) -> Result<(), DecodeError>;
 }
 
 /// Runs `work` on this many bytes without holding up the threads that answer SDKs.

@@ -5,6 +5,7 @@
 mod environment;
 mod offload;
 mod operator;
+mod succession;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use operator::{
     Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
     TestEvent, TimerDomain, View,
 };
+pub use succession::{Facts, Renames, TaskName};
 
 /// An index into [`Plan::channels`].
 pub type ChannelId = usize;
@@ -60,6 +62,10 @@ pub struct Task {
     pub operator: Operator,
     /// How its work may go to functions. `None` if it runs only on the VM.
     pub route: Option<Route>,
+    /// Whether its input must be in a checkpoint before it is processed.
+    pub stable_input: bool,
+    /// What an update must leave as it is.
+    pub facts: Facts,
 }
 
 /// Fused transforms that an SDK runs a bundle at a time.

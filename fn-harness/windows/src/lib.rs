@@ -3,6 +3,7 @@
 //! A [`PaneMachine`] decides, for one key in one window, when a pane fires, what it is called and where it holds the
 //! watermark. A [`Grouper`] runs one for every key and window of a lane, and keeps their values.
 
+mod dirty;
 mod grouper;
 mod holds;
 mod machine;
@@ -10,6 +11,7 @@ mod strategy;
 mod trigger;
 mod window_fn;
 
+pub use dirty::Dirty;
 pub use grouper::{Fired, Grouper, Merge, Values};
 pub use holds::Holds;
 pub use machine::{Clocks, Firing, PaneMachine};

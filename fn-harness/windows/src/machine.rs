@@ -1,7 +1,7 @@
 //! The life of one key in one window.
 
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Pane, Timing, Window};
+use sponge_coders::{DecodeError, Pane, Reader, Timing, Window, put_timestamp, put_varint};
 
 use crate::trigger::Progress;
 use crate::{OutputTime, Strategy};
@@ -43,6 +43,21 @@ impl PaneMachine {
     /// The machine of a window whose first element arrives at `watermark`.
     pub fn new(window: &Window, watermark: Millis) -> Self {
         Self { overdue: watermark > window.max_timestamp(), ..Self::default() }
+    }
+
+    pub(crate) fn save(&self, out: &mut Vec<u8>) {
+        self.trigger.save(out);
+        out.push(u8::from(self.has_new) | u8::from(self.overdue) << 1 | u8::from(self.element_hold.is_some()) << 2);
+        self.element_hold.into_iter().for_each(|hold| put_timestamp(out, hold));
+        put_varint(out, self.panes);
+        put_varint(out, self.on_time_panes);
+    }
+
+    pub(crate) fn load(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let (trigger, flags) = (Progress::load(reader)?, reader.byte()?);
+        let element_hold = (flags & 4 != 0).then(|| reader.timestamp()).transpose()?;
+        let (panes, on_time_panes) = (reader.varint()?, reader.varint()?);
+        Ok(Self { trigger, element_hold, has_new: flags & 1 != 0, overdue: flags & 2 != 0, panes, on_time_panes })
     }
 
     /// Whether the window takes no more elements.

@@ -1,6 +1,7 @@
 //! Triggers, and the state that one keeps per key and window.
 
 use sponge_coders::time::{self, Millis};
+use sponge_coders::{DecodeError, Reader, put_varint};
 
 use crate::Clocks;
 
@@ -58,6 +59,20 @@ pub(crate) struct Progress {
 static FRESH: Progress = Progress { finished: false, mark: None, children: Vec::new() };
 
 impl Progress {
+    pub fn save(&self, out: &mut Vec<u8>) {
+        out.push(u8::from(self.finished) | u8::from(self.mark.is_some()) << 1);
+        self.mark.into_iter().for_each(|mark| put_varint(out, mark));
+        put_varint(out, self.children.len() as i64);
+        self.children.iter().for_each(|child| child.save(out));
+    }
+
+    pub fn load(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let flags = reader.byte()?;
+        let mark = (flags & 2 != 0).then(|| reader.varint()).transpose()?;
+        let children = (0..reader.length()?).map(|_| Self::load(reader)).collect::<Result<_, _>>()?;
+        Ok(Self { finished: flags & 1 != 0, mark, children })
+    }
+
     fn child(&self, index: usize) -> &Self {
         self.children.get(index).unwrap_or(&FRESH)
     }

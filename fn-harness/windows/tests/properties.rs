@@ -42,6 +42,7 @@ fn any_strategy(rng: &mut Rng, merging: Merging, accumulating: bool) -> Strategy
     }
 }
 
+#[derive(Debug, PartialEq)]
 struct Emitted {
     key: u8,
     window: Window,
@@ -50,8 +51,9 @@ struct Emitted {
 }
 
 /// Streams up to 200 distinct values to the end of time. Returns the panes, and how many values came and were dropped.
-fn stream(rng: &mut Rng, strategy: Strategy, window_fn: WindowFn) -> (Vec<Emitted>, u8, u64) {
-    let (mut grouper, mut panes, count) = (Grouper::new(strategy, None), Vec::new(), rng.u8(1..200));
+fn stream(rng: &mut Rng, strategy: Strategy, window_fn: WindowFn, restores: bool) -> (Vec<Emitted>, u8, u64) {
+    let (mut records, mut dropped) = (BTreeMap::new(), 0);
+    let (mut grouper, mut panes, count) = (Grouper::new(strategy.clone(), None), Vec::new(), rng.u8(1..200));
     let (mut clocks, mut promised) = (Clocks { watermark: 0, processing: 0, synchronized: 0 }, time::MIN);
     for value in 0..=count {
         if value < count {
@@ -76,11 +78,25 @@ fn stream(rng: &mut Rng, strategy: Strategy, window_fn: WindowFn) -> (Vec<Emitte
                 });
                 rng.bool()
             });
+            if restores && panes.len() % 2 == 0 {
+                grouper.save(|name, value| match value {
+                    Some(value) => drop(records.insert(name.to_vec(), value.to_vec())),
+                    None => drop(records.remove(name)),
+                });
+                if value % 16 == 0 {
+                    dropped += std::mem::replace(&mut grouper, Grouper::new(strategy.clone(), None)).take_dropped();
+                    assert!(
+                        std::mem::take(&mut records)
+                            .iter()
+                            .all(|(name, value)| grouper.load(name, value, |_| true).is_ok())
+                    );
+                }
+            }
         }
         promised = promised.max(grouper.output_watermark(clocks.watermark));
     }
     assert_eq!((promised, grouper.wake_at()), (time::END, [time::END; 3]), "something outlives the end of time");
-    (panes, count, grouper.take_dropped())
+    (panes, count, dropped + grouper.take_dropped())
 }
 
 const FIXED: WindowFn = WindowFn::Sliding { size: 10, period: 10, offset: 3 };
@@ -92,7 +108,7 @@ fn each_value_is_emitted_once_or_counted_as_dropped() {
         let (merging, window_fn) =
             if rng.bool() { (Merging::Sessions, WindowFn::Sessions { gap: 4 }) } else { (Merging::Never, FIXED) };
         let strategy = any_strategy(rng, merging, false);
-        let (panes, count, dropped) = stream(rng, strategy, window_fn);
+        let (panes, count, dropped) = stream(rng, strategy, window_fn, false);
         let mut values: Vec<_> = panes.into_iter().flat_map(|pane| pane.values).collect();
         values.sort_unstable();
         assert!(values.is_sorted_by(|a, b| a < b), "seed {seed}");
@@ -106,7 +122,7 @@ fn the_panes_of_a_window_are_numbered_in_order_and_accumulate() {
         let rng = &mut Rng::with_seed(seed);
         let strategy = any_strategy(rng, Merging::Never, true);
         let mut latest = BTreeMap::<_, (Pane, Vec<u8>)>::new();
-        for Emitted { key, window, pane, values } in stream(rng, strategy, FIXED).0 {
+        for Emitted { key, window, pane, values } in stream(rng, strategy, FIXED, false).0 {
             match latest.insert((key, window), (pane, values.clone())) {
                 None => assert!(pane.first && pane.index == 0, "seed {seed}"),
                 Some((before, held)) => {
@@ -116,6 +132,20 @@ fn the_panes_of_a_window_are_numbered_in_order_and_accumulate() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn checkpoints_and_restores_change_no_pane() {
+    for seed in 0..SEEDS / 2 {
+        let run = |restores| {
+            let rng = &mut Rng::with_seed(seed);
+            let (merging, window_fn) =
+                if rng.bool() { (Merging::Sessions, WindowFn::Sessions { gap: 4 }) } else { (Merging::Never, FIXED) };
+            let strategy = any_strategy(rng, merging, seed % 2 == 0);
+            stream(rng, strategy, window_fn, restores)
+        };
+        assert_eq!(run(true), run(false), "seed {seed}");
     }
 }
 

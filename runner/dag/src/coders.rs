@@ -82,6 +82,11 @@ impl Coders {
         self.named[name]
     }
 
+    /// The same, if it was.
+    pub fn find(&self, name: &str) -> Option<CoderId> {
+        self.named.get(name).copied()
+    }
+
     pub fn make(&mut self, urn: &str, components: &[CoderId]) -> CoderId {
         self.with_payload(urn, Bytes::new(), components)
     }
@@ -181,6 +186,36 @@ impl Coders {
         let parts: Vec<_> = components.iter().map(|&part| self.describe(part)).collect();
         if parts.is_empty() { name.into() } else { format!("{name}<{}>", parts.join(", ")) }
     }
+
+    /// The same, with the fields of rows. Other payloads are left out, since they differ from one run to the next.
+    pub fn fingerprint(&self, id: CoderId) -> String {
+        let Coder { urn, payload, components } = &self.all[id];
+        let parts = match pb::Schema::decode(&**payload) {
+            Ok(schema) if urn == coder::ROW => fields(&schema),
+            _ => components.iter().map(|&part| self.fingerprint(part)).collect::<Vec<_>>().join(", "),
+        };
+        if parts.is_empty() { short(urn).into() } else { format!("{}<{parts}>", short(urn)) }
+    }
+}
+
+fn fields(schema: &pb::Schema) -> String {
+    fn kind(field: Option<&pb::FieldType>) -> String {
+        match field.and_then(|field| field.type_info.as_ref()) {
+            Some(TypeInfo::AtomicType(atomic)) => {
+                pb::AtomicType::try_from(*atomic).unwrap_or_default().as_str_name().to_lowercase()
+            }
+            Some(TypeInfo::ArrayType(array)) => format!("list<{}>", kind(array.element_type.as_deref())),
+            Some(TypeInfo::IterableType(items)) => format!("list<{}>", kind(items.element_type.as_deref())),
+            Some(TypeInfo::MapType(map)) => {
+                format!("map<{}, {}>", kind(map.key_type.as_deref()), kind(map.value_type.as_deref()))
+            }
+            Some(TypeInfo::RowType(row)) => format!("row<{}>", row.schema.as_ref().map(fields).unwrap_or_default()),
+            Some(TypeInfo::LogicalType(logical)) => short(&logical.urn).into(),
+            None => String::new(),
+        }
+    }
+    let field = |field: &pb::Field| format!("{}: {}", field.name, kind(field.r#type.as_ref()));
+    schema.fields.iter().map(field).collect::<Vec<_>>().join(", ")
 }
 
 /// Whether every SDK encodes these rows alike. They differ on logical types and on the narrow numbers.

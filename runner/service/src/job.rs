@@ -1,16 +1,20 @@
 //! A job before it runs, and the record of it afterwards.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use prost_types::Struct;
 use sponge_engine::Metrics;
 use sponge_plan::Plan;
+use sponge_proto::job_api::job_message::MessageImportance as Importance;
+use sponge_proto::job_api::job_state::Enum as State;
 use sponge_proto::pipeline::Pipeline;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use crate::journal::Journal;
+use crate::durable::{Keeper, Predecessor};
+use crate::journal::{Journal, is_terminal};
 use crate::offload::Offload;
 use crate::options::JobOptions;
 
@@ -28,6 +32,7 @@ pub struct Preparation {
     pub plan: Plan,
     /// `None` if the service has no cloud, or the job wants no functions.
     pub offload: Option<Offload>,
+    pub predecessor: Option<Predecessor>,
     pub directory: TempDir,
     /// Until then, the plan's dependencies are files of the client, which workers must not be served.
     pub staged: bool,
@@ -41,4 +46,41 @@ pub struct Job {
     pub metrics: Arc<Metrics>,
     pub cancel: CancellationToken,
     pub drain: CancellationToken,
+    /// Stops it, because another job has taken over its state.
+    pub updated: CancellationToken,
+    /// `None` if it makes no checkpoints.
+    pub keeper: Option<Keeper>,
+    /// Whether this service has given it up, though the store has it as running.
+    is_stranded: AtomicBool,
+}
+
+impl Job {
+    pub fn new(id: String, submission: Submission, metrics: Metrics, keeper: Option<Keeper>) -> Self {
+        let (journal, metrics, (cancel, drain, updated, is_stranded)) =
+            (Journal::new(), metrics.into(), Default::default());
+        Self { id, submission, journal, metrics, cancel, drain, updated, keeper, is_stranded }
+    }
+
+    /// Tells its clients. `cause` is for a job that has failed.
+    pub fn end(&self, state: State, cause: String) {
+        if state == State::Failed {
+            self.journal.say(Importance::JobMessageError, cause);
+        }
+        self.journal.enter(state);
+    }
+
+    /// Fails it here, and leaves the store as it is.
+    pub fn strand(&self, cause: &str) {
+        self.is_stranded.store(true, Ordering::Relaxed);
+        let rest = "This service has stopped the job, and has left its files in the store as they are.";
+        self.end(State::Failed, format!("{cause} {rest}"));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        is_terminal(self.journal.state().state())
+    }
+
+    pub fn may_be_forgotten(&self) -> bool {
+        self.has_ended() && !self.is_stranded.load(Ordering::Relaxed)
+    }
 }

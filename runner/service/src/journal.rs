@@ -40,7 +40,7 @@ impl Log {
 }
 
 pub fn is_terminal(state: State) -> bool {
-    matches!(state, State::Done | State::Failed | State::Cancelled | State::Drained)
+    matches!(state, State::Done | State::Failed | State::Cancelled | State::Drained | State::Updated)
 }
 
 pub struct Journal(watch::Sender<Log>);

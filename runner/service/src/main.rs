@@ -1,14 +1,18 @@
 //! The `beam-sponge` program.
 
 mod cloud;
+mod data_dir;
 mod doctor;
+mod durable;
 mod execution;
 mod explain;
 mod job;
+mod jobs;
 mod journal;
 mod local_cloud;
 mod offload;
 mod options;
+mod planning;
 mod registry;
 mod rpc;
 mod serve;
@@ -28,6 +32,8 @@ use sponge_sdk_host::boot::{self, BootArgs};
 enum Cli {
     /// Serve Beam's job and artifact APIs, and run the jobs on this machine
     Serve(serve::ServeArgs),
+    /// Act on the jobs of a service
+    Jobs(jobs::JobsArgs),
     /// Show how a pipeline would run
     Explain(explain::ExplainArgs),
     /// Start an SDK worker for a job; the command of a process environment
@@ -69,6 +75,7 @@ fn on_all_cores(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Resul
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli {
         Cli::Serve(args) => on_all_cores(serve::serve(args)),
+        Cli::Jobs(args) => on_all_cores(jobs::jobs(args)),
         Cli::Doctor(args) => on_all_cores(doctor::doctor(args)),
         Cli::LocalCloud(args) => on_all_cores(local_cloud::local_cloud(args)),
         // SAFETY: no thread has been started.

@@ -27,17 +27,20 @@ pub struct Offload {
 impl Offload {
     /// Fails if the functions have all answered, and none can run an environment.
     pub async fn check(cloud: Arc<Cloud>, plan: &Plan) -> Result<Self, String> {
-        let mut functions = Vec::new();
-        for (id, environment) in
-            plan.environments.iter().enumerate().filter(|(id, _)| !plan.offloadable(*id).is_empty())
-        {
-            functions.push(match tokio::time::timeout(CHECK_WITHIN, cloud.function_for(environment)).await {
+        let mut offload = Self::unchecked(cloud, plan);
+        for (id, function) in &mut offload.functions {
+            match tokio::time::timeout(CHECK_WITHIN, offload.cloud.function_for(&plan.environments[*id])).await {
                 Ok(Err(Unserved::Mismatch(cause))) => return Err(cause),
-                Ok(Ok(function)) => (id, Some(function)),
-                _ => (id, None),
-            });
+                answer => *function = answer.ok().and_then(Result::ok),
+            }
         }
-        Ok(Self { cloud, functions })
+        Ok(offload)
+    }
+
+    /// For a job that asks its functions as it runs.
+    pub fn unchecked(cloud: Arc<Cloud>, plan: &Plan) -> Self {
+        let routed = (0..plan.environments.len()).filter(|id| !plan.offloadable(*id).is_empty());
+        Self { cloud, functions: routed.map(|id| (id, None)).collect() }
     }
 
     /// Scales the job until the handle is dropped. `None` if it has nothing to offload.

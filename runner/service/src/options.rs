@@ -5,6 +5,7 @@ use std::time::Duration;
 use prost_types::value::Kind;
 use prost_types::{Struct, Value};
 use sponge_engine::Settings;
+use sponge_plan::{Plan, Renames};
 use sponge_proto::job_api::{PipelineOptionDescriptor, pipeline_option_type::Enum as Type};
 use sponge_scaling::Limits;
 
@@ -79,8 +80,21 @@ const RECOVERY_DEADLINE: Number = Number {
     least: 0.1,
     description: "The seconds in which functions should have worked off a backlog.",
 };
+const CHECKPOINT_INTERVAL: Number = Number {
+    name: "checkpoint_interval",
+    kind: Type::Number,
+    default: None,
+    least: 0.0,
+    description: "The seconds from one checkpoint to the next; 0 for none. By default, 10 in a stream and 60 in a batch.",
+};
+const SAVEPOINT_PATH: &str = "savepoint_path";
 
 pub struct JobOptions {
+    checkpoint_interval: Option<Duration>,
+    /// Whether it takes over from the running job of the same name.
+    pub update: bool,
+    pub savepoint_path: Option<String>,
+    pub renames: Renames,
     pub limits: Limits,
     pub settings: Settings,
     pub start_timeout: Duration,
@@ -111,12 +125,51 @@ impl JobOptions {
             recovery_deadline: RECOVERY_DEADLINE.read(options)?,
         };
         let start_timeout = Duration::from_secs_f64(SDK_START_TIMEOUT.read(options)?);
-        Ok(Self { limits, settings, start_timeout, for_workers })
+        let checkpoint_interval = Duration::try_from_secs_f64(CHECKPOINT_INTERVAL.read(options)?).ok();
+        let update = find(options, "update") == Some(&Kind::BoolValue(true)) || text(options, "update") == Some("true");
+        let savepoint_path = text(options, SAVEPOINT_PATH).map(String::from);
+        if update && savepoint_path.is_some() {
+            return Err(format!("The options update and {SAVEPOINT_PATH} exclude each other."));
+        }
+        let renames = if update || savepoint_path.is_some() { renames(options)? } else { Renames::default() };
+        Ok(Self { checkpoint_interval, update, savepoint_path, renames, limits, settings, start_timeout, for_workers })
+    }
+
+    /// Zero for no checkpoints.
+    pub fn checkpoint_interval(&self, plan: &Plan) -> Duration {
+        let is_batch = plan.tasks.iter().all(|task| task.bounded);
+        self.checkpoint_interval.unwrap_or(Duration::from_secs(if is_batch { 60 } else { 10 }))
+    }
+
+    pub fn asks_for_checkpoints(&self) -> bool {
+        self.checkpoint_interval.is_some_and(|interval| !interval.is_zero())
     }
 }
 
-/// Clients tell by the default of `max_functions` whether the service has a cloud.
-pub fn descriptors(has_cloud: bool) -> Vec<PipelineOptionDescriptor> {
+pub fn job_name(options: &Struct) -> Option<String> {
+    text(options, "job_name").map(String::from)
+}
+
+/// Python sends an object, and the others its JSON.
+fn renames(options: &Struct) -> Result<Renames, String> {
+    let names = match find(options, "transform_name_mapping") {
+        None => Some(Default::default()),
+        Some(Kind::StringValue(json)) if json.is_empty() => Some(Default::default()),
+        Some(Kind::StringValue(json)) => serde_json::from_str(json).ok(),
+        Some(Kind::StructValue(object)) => {
+            let pair = |(old, new): (&String, &Value)| match &new.kind {
+                Some(Kind::StringValue(new)) => Some((old.clone(), new.clone())),
+                _ => None,
+            };
+            object.fields.iter().map(pair).collect()
+        }
+        Some(_) => None,
+    };
+    names.map(Renames).ok_or(r#"The option transform_name_mapping takes JSON such as {"Old name": "New name"}."#.into())
+}
+
+/// Clients tell by the defaults of `max_functions` and `checkpoint_interval` whether the service has a cloud and a store.
+pub fn descriptors(has_cloud: bool, has_store: bool) -> Vec<PipelineOptionDescriptor> {
     let describe = |option: Number| PipelineOptionDescriptor {
         name: option.name.into(),
         r#type: option.kind.into(),
@@ -125,6 +178,13 @@ pub fn descriptors(has_cloud: bool) -> Vec<PipelineOptionDescriptor> {
         group: "sponge".into(),
     };
     let max_functions = if has_cloud { MAX_FUNCTIONS } else { Number { default: Some(0.0), ..MAX_FUNCTIONS } };
+    let checkpoint_interval = Number { default: (!has_store).then_some(0.0), ..CHECKPOINT_INTERVAL };
+    let savepoint_path = Number {
+        name: SAVEPOINT_PATH,
+        kind: Type::String,
+        description: "The savepoint that the job starts from, as `beam-sponge jobs savepoint` prints it.",
+        ..CHECKPOINT_INTERVAL
+    };
     [
         LATENCY_TARGET,
         MAX_BUNDLE_SIZE,
@@ -134,6 +194,8 @@ pub fn descriptors(has_cloud: bool) -> Vec<PipelineOptionDescriptor> {
         MAX_DOLLARS_PER_HOUR,
         WARM_FUNCTIONS,
         RECOVERY_DEADLINE,
+        checkpoint_interval,
+        savepoint_path,
     ]
     .map(describe)
     .into()
@@ -166,6 +228,14 @@ fn find<'a>(options: &'a Struct, name: &str) -> Option<&'a Kind> {
     let object = |kind: &'a Kind| if let Kind::StructValue(object) = kind { Some(object) } else { None };
     let from_go = || field(object(field(object(field(options, &urn("go_options"))?)?, "options")?)?, name);
     field(options, &urn(name)).or_else(from_go).filter(|kind| !matches!(kind, Kind::NullValue(_)))
+}
+
+fn text<'a>(options: &'a Struct, name: &str) -> Option<&'a str> {
+    if let Kind::StringValue(text) = find(options, name)? {
+        Some(text.as_str()).filter(|text| !text.is_empty())
+    } else {
+        None
+    }
 }
 
 /// Python and Go send numbers as text.

@@ -6,65 +6,109 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sponge_dag::PlanError;
-use sponge_plan::Plan;
+use sponge_engine::Metrics;
+use sponge_plan::{Operator, Plan};
+use sponge_proto::job_api::job_message::MessageImportance as Importance;
+use sponge_proto::job_api::job_state::Enum as State;
 use sponge_scaling::Cloud;
+use sponge_store::{Log, Store, StoreError};
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 use uuid::Uuid;
 
+use crate::durable::{self, Found, Keeper, Predecessor};
 use crate::execution::execute;
 use crate::job::{Job, Preparation, Submission};
-use crate::journal::{Journal, is_terminal};
 use crate::offload::Offload;
 use crate::options::JobOptions;
+use crate::planning::{plan, shorten};
 
 const FINISHED_JOBS_KEPT: usize = 200;
 const PREPARATION_KEPT_FOR: Duration = Duration::from_secs(3600);
-/// A status travels in a header, and clients refuse more than 8 KiB of those.
-const STATUS_BYTES: usize = 4000;
 
 pub struct Registry {
     directory: PathBuf,
     slots: usize,
     pub cloud: Option<Arc<Cloud>>,
+    pub store: Option<Store>,
     preparations: Mutex<HashMap<String, Preparation>>,
     /// Oldest first.
     jobs: Mutex<Vec<Arc<Job>>>,
     running: TaskTracker,
-    /// Cancels every job.
+    /// Suspends the jobs that have checkpoints, and cancels the others.
     pub closing: CancellationToken,
 }
 
 impl Registry {
-    pub fn new(directory: PathBuf, slots: usize, cloud: Option<Arc<Cloud>>) -> Self {
+    pub fn new(directory: PathBuf, slots: usize, cloud: Option<Arc<Cloud>>, store: Option<Store>) -> Self {
         let (preparations, jobs, running, closing) = Default::default();
-        Self { directory, slots, cloud, preparations, jobs, running, closing }
+        Self { directory, slots, cloud, store, preparations, jobs, running, closing }
     }
 
     /// Plans a job, and returns the id of its preparation.
     pub async fn prepare(&self, submission: Submission) -> Result<String, Status> {
-        let options = JobOptions::parse(&submission.options, self.slots)
-            .map_err(|fault| Status::invalid_argument(shorten(fault)))?;
+        let options = self.options(&submission)?;
         let cloud = self.cloud.clone().filter(|_| options.limits.max_functions > 0);
         let (submission, plan) = plan(submission, cloud.is_some()).await?;
+        let predecessor = self.predecessor(&submission, &options, &plan).await?;
         let offload = match cloud {
             Some(cloud) => {
                 Some(Offload::check(cloud, &plan).await.map_err(|cause| Status::failed_precondition(shorten(cause)))?)
             }
             None => None,
         };
-        let directory = tempfile::Builder::new().prefix("job-").tempdir_in(&self.directory).map_err(|error| {
-            Status::internal(format!("Sponge cannot create a folder in {}: {error}", self.directory.display()))
-        })?;
-        let (id, mut preparations) = (format!("preparation-{}", Uuid::new_v4()), self.preparations.lock());
+        let (id, directory, since) = (format!("preparation-{}", Uuid::new_v4()), self.job_directory()?, Instant::now());
+        let mut preparations = self.preparations.lock();
         preparations.retain(|_, preparation| preparation.since.elapsed() < PREPARATION_KEPT_FOR);
-        preparations.insert(
-            id.clone(),
-            Preparation { submission, options, plan, offload, directory, staged: false, since: Instant::now() },
-        );
+        let preparation =
+            Preparation { submission, options, plan, offload, predecessor, directory, staged: false, since };
+        preparations.insert(id.clone(), preparation);
         Ok(id)
+    }
+
+    fn options(&self, submission: &Submission) -> Result<JobOptions, Status> {
+        JobOptions::parse(&submission.options, self.slots).map_err(|fault| Status::invalid_argument(shorten(fault)))
+    }
+
+    fn job_directory(&self) -> Result<TempDir, Status> {
+        tempfile::Builder::new().prefix("job-").tempdir_in(&self.directory).map_err(|error| {
+            Status::internal(format!("Sponge cannot create a folder in {}: {error}", self.directory.display()))
+        })
+    }
+
+    /// Where a job keeps its checkpoints. One that a `TestStream` drives has none.
+    fn store_for(&self, options: &JobOptions, plan: &Plan) -> Option<&Store> {
+        let is_scripted = plan.tasks.iter().any(|task| matches!(task.operator, Operator::TestStream(_)));
+        self.store.as_ref().filter(|_| !is_scripted && !options.checkpoint_interval(plan).is_zero())
+    }
+
+    async fn predecessor(
+        &self,
+        submission: &Submission,
+        options: &JobOptions,
+        plan: &Plan,
+    ) -> Result<Option<Predecessor>, Status> {
+        let JobOptions { update, savepoint_path, renames, .. } = options;
+        let no_store = "To update a job or to start from a savepoint, the service needs --data-dir or --store, and \
+                        checkpoint_interval must not be 0.";
+        let store = self.store_for(options, plan).ok_or_else(|| Status::failed_precondition(no_store));
+        if let Some(path) = savepoint_path {
+            return Predecessor::stored(store?, path, plan, renames).await.map(Some);
+        } else if !update {
+            return Ok(None);
+        }
+        store?;
+        let (mut running, name) = (self.jobs(), &submission.name);
+        running.retain(|job| job.submission.name == *name && !job.has_ended());
+        match <[_; 1]>::try_from(running) {
+            Ok([job]) => Predecessor::job(job, plan, renames).await.map(Some),
+            Err(others) => Err(Status::failed_precondition(shorten(format!(
+                "An update needs one running job with the job_name {name:?}, and there are {}.",
+                others.len()
+            )))),
+        }
     }
 
     /// Takes a preparation out, to stage or to run it.
@@ -79,27 +123,83 @@ impl Registry {
         self.preparations.lock().insert(id, preparation);
     }
 
-    /// Starts a prepared job, and returns its id.
-    pub fn run(&self, preparation: &str) -> Result<String, Status> {
-        let Preparation { submission, options, mut plan, offload, directory, staged, .. } = self.take(preparation)?;
-        if !staged {
-            plan.environments
-                .iter_mut()
-                .flat_map(|each| &mut each.choices)
-                .for_each(|choice| choice.dependencies.clear());
+    /// Starts a prepared job, and returns its id. With a store, the job is in that by then.
+    pub async fn run(&self, preparation: &str) -> Result<String, Status> {
+        let (id, mut preparation) = (format!("job-{}", Uuid::new_v4().simple()), self.take(preparation)?);
+        if !preparation.staged {
+            let choices = preparation.plan.environments.iter_mut().flat_map(|each| &mut each.choices);
+            choices.for_each(|choice| choice.dependencies.clear());
         }
-        let (id, journal, cancel) =
-            (format!("job-{}", Uuid::new_v4().simple()), Journal::new(), self.closing.child_token());
-        let job =
-            Arc::new(Job { id, submission, journal, metrics: Arc::default(), cancel, drain: CancellationToken::new() });
-
-        let mut jobs = self.jobs.lock();
-        let is_finished = |job: &Arc<Job>| is_terminal(job.journal.state().state());
-        let surplus = jobs.iter().filter(|job| is_finished(job)).count().saturating_sub(FINISHED_JOBS_KEPT);
-        jobs.extract_if(.., |job| is_finished(job)).take(surplus).for_each(drop);
-        jobs.push(job.clone());
-        self.running.spawn(execute(job.clone(), plan, options, offload, directory));
+        let log = match self.store_for(&preparation.options, &preparation.plan) {
+            Some(store) => Some(durable::create(store, &id, &preparation).await?),
+            None => None,
+        };
+        let is_in_vain = log.is_none() && self.store.is_none() && preparation.options.asks_for_checkpoints();
+        let job = self.start(id, preparation, Metrics::default(), log);
+        if is_in_vain {
+            let text = "The job makes no checkpoints: its service has neither --data-dir nor --store.";
+            job.journal.say(Importance::JobMessageWarning, text.into());
+        }
         Ok(job.id.clone())
+    }
+
+    fn start(&self, id: String, preparation: Preparation, metrics: Metrics, log: Option<Log>) -> Arc<Job> {
+        let Preparation { submission, options, plan, offload, directory, .. } = preparation;
+        let (keeper, durability) = log.map(|log| Keeper::new(log, options.checkpoint_interval(&plan))).unzip();
+        let job = self.add(Job::new(id, submission, metrics, keeper));
+        self.running.spawn(execute(job.clone(), plan, options, offload, durability, directory, self.closing.clone()));
+        job
+    }
+
+    fn add(&self, job: Job) -> Arc<Job> {
+        let (job, mut jobs) = (Arc::new(job), self.jobs.lock());
+        let surplus = jobs.iter().filter(|job| job.may_be_forgotten()).count().saturating_sub(FINISHED_JOBS_KEPT);
+        for old in jobs.extract_if(.., |job| job.may_be_forgotten()).take(surplus) {
+            self.store
+                .iter()
+                .for_each(|store| drop(self.running.spawn(durable::forget(store.clone(), old.id.clone()))));
+        }
+        jobs.push(job.clone());
+        job
+    }
+
+    /// Remembers the jobs in the store that have ended, and resumes the others.
+    pub async fn recover(&self) -> Result<(), StoreError> {
+        let Some(store) = &self.store else { return Ok(()) };
+        for mut found in durable::recover(store).await? {
+            if let Err(cause) = self.revive(store, &mut found).await {
+                let job = self.add(Job::new(found.id.clone(), found.submission(), Metrics::default(), None));
+                job.strand(&cause);
+            }
+        }
+        Ok(())
+    }
+
+    async fn revive(&self, store: &Store, found: &mut Found) -> Result<(), String> {
+        let (manifest, log) = found.state.as_mut().map_err(|error| error.to_string())?;
+        let metrics = Metrics::decode(manifest.metrics.clone()).map_err(|error| error.to_string())?;
+        let (ending, draining, log) = (manifest.ending.take(), manifest.draining, log.take());
+        if let Some(ending) = ending {
+            let job = self.add(Job::new(found.id.clone(), found.submission(), metrics, None));
+            job.end(State::try_from(ending.state).unwrap_or(State::Failed), ending.cause);
+            return Ok(());
+        }
+
+        let text = |status: Status| status.message().to_owned();
+        let (submission, mut plan) = plan(found.submission(), found.offloads()).await.map_err(text)?;
+        let (options, directory) = (self.options(&submission).map_err(text)?, self.job_directory().map_err(text)?);
+        found.fetch_files(store, &mut plan, directory.path()).await.map_err(|error| error.to_string())?;
+        let offload = self.cloud.clone().filter(|_| found.offloads()).map(|cloud| Offload::unchecked(cloud, &plan));
+        let (predecessor, since) = (None, Instant::now());
+        let preparation =
+            Preparation { submission, options, plan, offload, predecessor, directory, staged: true, since };
+        let job = self.start(found.id.clone(), preparation, metrics, log);
+        job.journal.say(Importance::JobMessageBasic, "The service has restarted, and resumes the job.".into());
+        if draining {
+            job.journal.enter(State::Draining);
+            job.drain.cancel();
+        }
+        Ok(())
     }
 
     pub fn job(&self, id: &str) -> Result<Arc<Job>, Status> {
@@ -111,33 +211,10 @@ impl Registry {
         self.jobs.lock().clone()
     }
 
-    /// Cancels every job, and waits until their workers are gone.
+    /// Stops every job, and waits until their workers are gone.
     pub async fn close(&self) {
         self.closing.cancel();
         self.running.close();
         self.running.wait().await;
     }
-}
-
-async fn plan(submission: Submission, offload: bool) -> Result<(Submission, Plan), Status> {
-    let planning = move || sponge_dag::plan(&submission.pipeline, offload).map(|plan| (submission, plan));
-    let planned = tokio::task::spawn_blocking(planning).await;
-    planned.map_err(|panic| Status::internal(format!("Sponge has a bug; please report it: {panic}")))?.map_err(
-        |error| {
-            let message = shorten(error.to_string());
-            match error {
-                PlanError::Malformed(_) => Status::invalid_argument(message),
-                PlanError::Unsupported(_) => Status::failed_precondition(message),
-                PlanError::Internal(_) => Status::internal(message),
-            }
-        },
-    )
-}
-
-fn shorten(mut message: String) -> String {
-    if message.len() > STATUS_BYTES {
-        message.truncate(message.floor_char_boundary(STATUS_BYTES));
-        message.push_str(" [...] `beam-sponge explain` prints all of this.");
-    }
-    message
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use sponge_proto::admin::admin_server::Admin;
+use sponge_proto::admin::{SavepointRequest, SavepointResponse};
 use sponge_proto::job_api::job_messages_response::Response as Entry;
 use sponge_proto::job_api::job_service_server::JobService;
 use sponge_proto::job_api::job_state::Enum as State;
@@ -13,7 +15,7 @@ use tonic::{Request, Response, Status};
 
 use crate::job::Submission;
 use crate::registry::Registry;
-use crate::{options, test_stream};
+use crate::{durable, options, test_stream};
 
 pub type Reply<T> = Result<Response<T>, Status>;
 pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -31,7 +33,9 @@ impl JobService for Api {
         let api::PrepareJobRequest { pipeline, pipeline_options, job_name } = request.into_inner();
         let mut pipeline = pipeline.ok_or_else(|| Status::invalid_argument("The request has no pipeline."))?;
         test_stream::fetch_events(&mut pipeline).await?;
-        let submission = Submission { name: job_name, pipeline, options: pipeline_options.unwrap_or_default() };
+        let options = pipeline_options.unwrap_or_default();
+        // Beam's Python client calls every job "job" here.
+        let submission = Submission { name: options::job_name(&options).unwrap_or(job_name), pipeline, options };
         let id = self.0.prepare(submission).await?;
         Ok(Response::new(api::PrepareJobResponse {
             preparation_id: id.clone(),
@@ -41,7 +45,12 @@ impl JobService for Api {
     }
 
     async fn run(&self, request: Request<api::RunJobRequest>) -> Reply<api::RunJobResponse> {
-        Ok(Response::new(api::RunJobResponse { job_id: self.0.run(&request.get_ref().preparation_id)? }))
+        // In a task of its own, so that a client that leaves cannot leave a job half made.
+        let registry = self.0.clone();
+        let started = tokio::spawn(async move { registry.run(&request.get_ref().preparation_id).await }).await;
+        Ok(Response::new(api::RunJobResponse {
+            job_id: started.map_err(|panic| Status::internal(panic.to_string()))??,
+        }))
     }
 
     async fn get_jobs(&self, _: Request<api::GetJobsRequest>) -> Reply<api::GetJobsResponse> {
@@ -103,7 +112,17 @@ impl JobService for Api {
         _: Request<api::DescribePipelineOptionsRequest>,
     ) -> Reply<api::DescribePipelineOptionsResponse> {
         Ok(Response::new(api::DescribePipelineOptionsResponse {
-            options: options::descriptors(self.0.cloud.is_some()),
+            options: options::descriptors(self.0.cloud.is_some(), self.0.store.is_some()),
         }))
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for Api {
+    async fn savepoint(&self, request: Request<SavepointRequest>) -> Reply<SavepointResponse> {
+        let job = self.0.job(&request.get_ref().job_id)?;
+        let no_store = || Status::failed_precondition("The service has neither --data-dir nor --store.");
+        let path = durable::savepoint(self.0.store.as_ref().ok_or_else(no_store)?, &job).await?;
+        Ok(Response::new(SavepointResponse { path }))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use prost::Message;
 use sponge_coders::{Reader, put_varint};
 use sponge_plan::Function;
 use sponge_proto::job_api::MetricResults;
@@ -14,6 +15,7 @@ use sponge_proto::pipeline::MonitoringInfo;
 use sponge_proto::urns::{metric, metric_type};
 
 use crate::context::wall_clock;
+use crate::step::Step;
 
 /// Stands for a transform in a metric of the job as a whole.
 const JOB: &str = "Sponge";
@@ -44,6 +46,15 @@ impl Table {
     }
 }
 
+/// The committed metrics at one moment, for a checkpoint.
+pub(crate) struct Totals(Table);
+
+impl Totals {
+    pub fn encode(self) -> Bytes {
+        MetricResults { committed: self.0.infos().collect(), attempted: Vec::new() }.encode_to_vec().into()
+    }
+}
+
 #[derive(Default)]
 struct Inner {
     committed: Table,
@@ -67,6 +78,22 @@ pub(crate) struct Progress {
 pub struct Metrics(Mutex<Inner>);
 
 impl Metrics {
+    /// Goes on from what a checkpoint holds.
+    pub fn decode(saved: Bytes) -> Result<Self, prost::DecodeError> {
+        let mut committed = Table::default();
+        MetricResults::decode(saved)?.committed.into_iter().for_each(|info| committed.add(info));
+        Ok(Self(Mutex::new(Inner { committed, ..Inner::default() })))
+    }
+
+    /// The committed metrics, as a checkpoint holds them.
+    pub fn encode(&self) -> Bytes {
+        self.totals().encode()
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        Totals(self.0.lock().committed.clone())
+    }
+
     /// The metrics so far.
     pub fn report(&self) -> MetricResults {
         let inner = self.0.lock();
@@ -107,9 +134,13 @@ impl Metrics {
         self.0.lock().progress = progress;
     }
 
-    pub(crate) fn count_late(&self, transform: &str, dropped: u64) {
-        if dropped > 0 {
-            self.0.lock().committed.add(own_counter(transform, "dropped_late_elements", dropped));
+    /// Counts what a step has reported, `also` in the checkpoint that it is a part of.
+    pub(crate) fn commit(&self, step: &Step, mut also: Option<&mut Totals>) {
+        let inner = &mut *self.0.lock();
+        let late = (step.late > 0).then(|| own_counter(&step.task.name, "dropped_late_elements", step.late));
+        for info in step.metrics.iter().filter_map(|bundle| inner.running.remove(&bundle.id)).flatten().chain(late) {
+            also.iter_mut().for_each(|totals| totals.0.add(info.clone()));
+            inner.committed.add(info);
         }
     }
 
@@ -157,12 +188,6 @@ impl Attempted {
     pub fn update(&self, so_far: Vec<MonitoringInfo>) {
         let infos = so_far.into_iter().filter_map(|info| self.for_users(info)).collect();
         self.metrics.0.lock().running.insert(self.id, infos);
-    }
-
-    pub fn commit(self, infos: Vec<MonitoringInfo>) {
-        let mut inner = self.metrics.0.lock();
-        inner.running.remove(&self.id);
-        infos.into_iter().filter_map(|info| self.for_users(info)).for_each(|info| inner.committed.add(info));
     }
 
     /// Names the transform as its user does. Leaves out the planner's own parts, and the input, which its producer counts.

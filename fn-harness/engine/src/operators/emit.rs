@@ -1,7 +1,5 @@
 //! Writes groups, inline or as a token for their pages.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use sponge_coders::time::Millis;
 use sponge_coders::{Attachment, Reader, Row, Window, iterable};
@@ -48,8 +46,8 @@ impl<'a> Emitter<'a> {
         if self.paged && group.bytes > INLINE_BYTES && group.count > 1 {
             let mut values = Vec::with_capacity(group.bytes);
             write(&mut values);
-            let pages = Arc::new(self.paginate(values.into())?);
-            let token = self.task.shared.pages.register(&pages);
+            let pages = self.task.shared.pages.add(self.paginate(values.into())?);
+            let token = pages.token.clone();
             self.outbox.attach(0, &(pages as Attachment));
             self.outbox.push_with(0, row, group.bytes, |out| iterable::put_paged(out, &token));
         } else if group.bytes.max(group.count) > MAX_BYTES {

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, Row, Window, iterable};
+use sponge_coders::{Batch, DecodeError, Reader, Row, Window, iterable, put_timestamp};
+use sponge_store::{Changes, Records};
 
 use crate::JobError;
 use crate::effect::Questions;
+use crate::saved::{Groups, Tag, UNEXPECTED, put_index};
 use crate::step::{Operator, Outlook, Step};
 
 /// The number of windows whose mappings are remembered once they are open.
@@ -21,6 +23,8 @@ const REMEMBERED: usize = 4096;
 struct Parked {
     batches: Vec<Batch>,
     hold: Millis,
+    /// How many of the batches are in a checkpoint.
+    saved: usize,
 }
 
 pub(super) struct Gate {
@@ -29,11 +33,13 @@ pub(super) struct Gate {
     /// For a main window, the window that it reads in each side input.
     mapped: BTreeMap<Window, Vec<Window>>,
     revision: u64,
+    /// The windows that have opened with batches in a checkpoint, and how many those are.
+    gone: Vec<(Window, usize)>,
 }
 
 impl Gate {
     pub fn new(gate: Arc<sponge_plan::Gate>) -> Self {
-        Self { gate, parked: BTreeMap::new(), mapped: BTreeMap::new(), revision: 0 }
+        Self { gate, parked: BTreeMap::new(), mapped: BTreeMap::new(), revision: u64::MAX, gone: Vec::new() }
     }
 
     /// Files each row under each of its windows.
@@ -44,7 +50,7 @@ impl Gate {
                 step.task.input.window.for_each(run.windows, |window| {
                     self.parked
                         .entry(window)
-                        .or_insert(Parked { batches: Vec::new(), hold: item.stamp })
+                        .or_insert(Parked { batches: Vec::new(), hold: item.stamp, saved: 0 })
                         .batches
                         .push(rows.clone());
                 });
@@ -84,6 +90,7 @@ impl Gate {
             all_complete || views().zip(&self.mapped[window]).all(|(view, image)| view.is_ready(image))
         };
         for (window, parked) in self.parked.extract_if(.., is_open) {
+            self.gone.extend((parked.saved > 0).then(|| (window.clone(), parked.saved)));
             let mut alone = Vec::new();
             window.write_list(&mut alone);
             for batch in parked.batches {
@@ -104,6 +111,13 @@ impl Gate {
     }
 }
 
+fn name(window: &Window, index: usize) -> impl FnOnce(&mut Vec<u8>) {
+    Tag::Parked.then(move |out| {
+        window.save(out);
+        put_index(out, index);
+    })
+}
+
 impl Operator for Gate {
     fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
         self.process(step).boxed()
@@ -112,5 +126,33 @@ impl Operator for Gate {
     fn outlook(&self) -> Outlook {
         let hold = self.parked.values().map(|parked| parked.hold.min(time::END - 1)).min();
         hold.map_or(Outlook::IDLE, |hold| Outlook { hold, waits_for_sides: Some(self.revision), ..Outlook::IDLE })
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        for (window, count) in self.gone.drain(..) {
+            (0..count).for_each(|index| changes.remove(name(&window, index)));
+        }
+        for (window, Parked { batches, hold, saved }) in &mut self.parked {
+            for (index, batch) in batches.iter().enumerate().skip(std::mem::replace(saved, batches.len())) {
+                changes.put(name(window, index), |out| {
+                    put_timestamp(out, *hold);
+                    batch.save(out);
+                });
+            }
+        }
+    }
+
+    fn load(&mut self, records: &Records, _: &Groups) -> Result<(), DecodeError> {
+        for (name, value) in records.iter() {
+            let ((Tag::Parked, mut name), mut value) = (Tag::of(name)?, Reader::new(value)) else {
+                return Err(UNEXPECTED);
+            };
+            let hold = value.timestamp()?;
+            let parked = self.parked.entry(Window::load(&mut name)?);
+            let parked = parked.or_insert(Parked { batches: Vec::new(), hold, saved: 0 });
+            parked.hold = hold.min(parked.hold);
+            parked.batches.extend(Batch::load(&mut value, |_| true)?);
+        }
+        Ok(())
     }
 }

@@ -11,17 +11,20 @@ mod view;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use sponge_coders::DecodeError;
 use sponge_plan::{self as plan, StageKind, TaskId};
+use sponge_store::{Changes, Records};
 
 use crate::JobError;
 use crate::context::TaskContext;
+use crate::saved::Groups;
 use crate::step::{Operator, Outlook, Step, bytes_of, compute};
 
 /// The operator for one lane of a task; `None` for a stage that keeps nothing between bundles.
 pub(crate) fn for_lane(id: TaskId, operator: &plan::Operator, task: &TaskContext) -> Option<Box<dyn Operator>> {
     Some(match operator {
         plan::Operator::Group(group) if sealed::applies(group, task.bounded) => {
-            Box::new(sealed::Sealed::new(group.clone()))
+            Box::new(sealed::Sealed::new(group.clone(), task.input.window))
         }
         plan::Operator::Group(group) => Box::new(triggered::Triggered::new(group.clone(), task.bounded)),
         plan::Operator::View(view) => Box::new(view::View::new(view, task.shared.views[&id].clone())),
@@ -48,5 +51,11 @@ impl Operator for Forward {
 
     fn outlook(&self) -> Outlook {
         Outlook::IDLE
+    }
+
+    fn save(&mut self, _: &mut Changes) {}
+
+    fn load(&mut self, _: &Records, _: &Groups) -> Result<(), DecodeError> {
+        Ok(())
     }
 }

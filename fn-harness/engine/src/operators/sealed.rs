@@ -9,13 +9,15 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, Pane, Window};
+use sponge_coders::{Batch, DecodeError, Pane, Reader, Window, WindowCodec, put_timestamp};
 use sponge_plan::Group;
+use sponge_store::{Changes, Records};
 use sponge_windows::{Merging, OutputTime};
 
 use super::emit::{Emitter, Heading};
 use crate::JobError;
 use crate::outbox::Outbox;
+use crate::saved::{Groups, Tag, UNEXPECTED, put_index};
 use crate::step::{Operator, Outlook, Step, bytes_of, compute};
 
 /// With all of its input at hand, a bounded group needs one pane whatever its trigger.
@@ -32,7 +34,7 @@ pub(super) fn applies(group: &Group, bounded: bool) -> bool {
 struct Pile {
     batches: Vec<Batch>,
     /// The serial number of the last of the batches.
-    latest: u64,
+    latest: usize,
     rows: Vec<(u32, u32)>,
     /// For sessions, the start and end of each row's own window.
     spans: Vec<(Millis, Millis)>,
@@ -41,26 +43,38 @@ struct Pile {
 
 pub(super) struct Sealed {
     group: Arc<Group>,
+    codec: WindowCodec,
     piles: BTreeMap<Window, Pile>,
-    serial: u64,
+    serial: usize,
+    /// Every batch in a pile, by the last instant of its last window and its serial number. With each is the time
+    /// before which windows had closed when it came. A checkpoint holds these, and not the piles.
+    batches: BTreeMap<(Millis, usize), (Batch, Millis)>,
+    /// Every window whose last instant is before this has fired.
+    closed: Millis,
+    /// The last serial number in a checkpoint, and those up to it that have gone since.
+    saved: usize,
+    gone: Vec<usize>,
 }
 
 impl Sealed {
-    pub fn new(group: Arc<Group>) -> Self {
-        Self { group, piles: BTreeMap::new(), serial: 0 }
+    pub fn new(group: Arc<Group>, codec: WindowCodec) -> Self {
+        let (piles, serial, batches, saved, gone) = Default::default();
+        Self { group, codec, piles, serial, batches, closed: time::MIN, saved, gone }
     }
 
-    /// Returns the number of late elements.
-    fn add(&mut self, batch: &Batch, step: &Step) -> u64 {
+    /// Leaves out the windows that have `closed`, and returns the number of elements in those.
+    fn add(&mut self, batch: &Batch, closed: Millis) -> u64 {
         self.serial += 1;
         let (sessions, mut dropped) = (self.group.strategy.merging == Merging::Sessions, 0);
-        let row_bytes = batch.bytes() / batch.len();
+        let (row_bytes, mut last) = (batch.bytes() / batch.len(), None);
         let mut file = |window: Window, rows: std::ops::Range<usize>| {
-            if !step.task.bounded && step.clocks.watermark > window.max_timestamp() {
+            if closed > last_instant(&window) {
                 dropped += rows.len() as u64;
                 return;
             }
-            let pile = self.piles.entry(if sessions { Window::Global } else { window.clone() }).or_default();
+            let label = if sessions { Window::Global } else { window.clone() };
+            last = last.max(Some(last_instant(&label)));
+            let pile = self.piles.entry(label).or_default();
             if std::mem::replace(&mut pile.latest, self.serial) != self.serial {
                 pile.batches.push(batch.clone());
             }
@@ -76,25 +90,33 @@ impl Sealed {
                 (0..batch.len())
                     .for_each(|row| window_fn.assign(batch.timestamp(row), |window| file(window, row..row + 1)));
             }
-            None => batch
-                .runs()
-                .for_each(|run| step.task.input.window.for_each(run.windows, |window| file(window, run.rows.clone()))),
+            None => {
+                batch.runs().for_each(|run| self.codec.for_each(run.windows, |window| file(window, run.rows.clone())))
+            }
         }
+        self.batches.extend(last.map(|last| ((last, self.serial), (batch.clone(), closed))));
         dropped
     }
 
     fn process(&mut self, step: &mut Step) -> Result<(), JobError> {
         let input = std::mem::take(&mut step.input);
-        let dropped = compute(bytes_of(&input), || input.iter().map(|item| self.add(&item.batch, step)).sum());
-        step.task.shared.job.metrics.count_late(&step.task.name, dropped);
+        let closed = if step.task.bounded { time::MIN } else { step.clocks.watermark };
+        step.late += compute(bytes_of(&input), || input.iter().map(|item| self.add(&item.batch, closed)).sum::<u64>());
 
         let mut emitter = Emitter::new(&step.task, &mut step.outbox, self.group.paged);
-        while emitter.outbox.bytes() < Outbox::ENOUGH_BYTES
-            && let Some(first) =
-                self.piles.first_entry().filter(|first| step.watermark_after > last_instant(first.key()))
+        // Windows that end together fire together, so that one time says which have.
+        while let Some(first) = self.piles.first_entry()
+            && let instant = last_instant(first.key())
+            && step.watermark_after > instant
+            && (instant < self.closed || emitter.outbox.bytes() < Outbox::ENOUGH_BYTES)
         {
             let (window, pile) = first.remove_entry();
+            self.closed = instant + 1;
             compute(pile.bytes, || pile.fire(&window, self.group.strategy.output_time, &mut emitter))?;
+        }
+        while let Some(first) = self.batches.first_entry().filter(|first| first.key().0 < self.closed) {
+            let ((_, serial), _) = first.remove_entry();
+            self.gone.extend((serial <= self.saved).then_some(serial));
         }
         Ok(())
     }
@@ -192,5 +214,34 @@ impl Operator for Sealed {
         let Some((window, _)) = self.piles.first_key_value() else { return Outlook::IDLE };
         let hold = last_instant(window);
         Outlook { hold, wake_at: [hold + 1, time::END, time::END], waits_for_sides: None }
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        let name = |serial| Tag::Batch.then(move |out| put_index(out, serial));
+        changes.put(Tag::Closed.then(|_| {}), |out| put_timestamp(out, self.closed));
+        self.gone.drain(..).for_each(|serial| changes.remove(name(serial)));
+        let saved = std::mem::replace(&mut self.saved, self.serial);
+        for (&(_, serial), (batch, closed)) in self.batches.iter().filter(|((_, serial), _)| *serial > saved) {
+            changes.put(name(serial), |out| {
+                put_timestamp(out, *closed);
+                batch.save(out);
+            });
+        }
+    }
+
+    fn load(&mut self, records: &Records, groups: &Groups) -> Result<(), DecodeError> {
+        let mut closed = time::MIN;
+        for (name, value) in records.iter() {
+            let value = &mut Reader::new(value);
+            match Tag::of(name)?.0 {
+                Tag::Closed => closed = value.timestamp()?,
+                Tag::Batch => {
+                    let closed = value.timestamp()?.max(closed);
+                    Batch::load(value, |key| groups.has(key))?.inspect(|batch| _ = self.add(batch, closed));
+                }
+                _ => return Err(UNEXPECTED),
+            }
+        }
+        Ok(())
     }
 }

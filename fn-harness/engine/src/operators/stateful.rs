@@ -9,14 +9,18 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, BatchBuilder, Pane, Row, Timer, TimerFiring, Window, iterable};
+use sponge_coders::{
+    Batch, BatchBuilder, DecodeError, Pane, Reader, Row, Timer, TimerFiring, Window, iterable, put_timestamp,
+};
 use sponge_plan::{Stage, TimerDomain};
-use sponge_windows::Strategy;
+use sponge_store::{Changes, Records};
+use sponge_windows::{Dirty, Strategy};
 
 use super::keyed_bundles;
 use crate::JobError;
 use crate::context::wall_clock;
 use crate::lease::Retries;
+use crate::saved::{Groups, Tag, UNEXPECTED};
 use crate::state::{Store, Timers};
 use crate::step::{Operator, Outlook, Step};
 
@@ -36,6 +40,7 @@ pub(super) struct Stateful {
     windows: BTreeSet<Window>,
     /// For time-sorted input, the elements that the watermark has not passed.
     sorted: Option<BTreeMap<Millis, Vec<Batch>>>,
+    dirty_instants: Dirty<Millis>,
 }
 
 impl Stateful {
@@ -49,6 +54,7 @@ impl Stateful {
             crew: Vec::new(),
             windows: BTreeSet::new(),
             sorted: spec.time_sorted.then(BTreeMap::new),
+            dirty_instants: Dirty::default(),
         }
     }
 
@@ -90,12 +96,15 @@ impl Stateful {
             for (batch, row) in admitted.iter().flat_map(|batch| (0..batch.len()).map(move |row| (batch, row))) {
                 match batch.timestamp(row) {
                     at if sorted_release(at, &self.strategy) <= watermark => dropped += 1,
-                    at => sorted.entry(at).or_default().push(batch.slice(row..row + 1)),
+                    at => {
+                        self.dirty_instants.mark(&at);
+                        sorted.entry(at).or_default().push(batch.slice(row..row + 1));
+                    }
                 }
             }
             admitted.clear();
         }
-        step.task.shared.job.metrics.count_late(&step.task.name, dropped);
+        step.late += dropped;
         admitted
     }
 
@@ -117,6 +126,7 @@ impl Stateful {
             && let Some(mut first) =
                 self.sorted.as_mut().and_then(BTreeMap::first_entry).filter(|first| is_due(*first.key()))
         {
+            self.dirty_instants.mark(first.key());
             let count = first.get().len().min(limit - released.len());
             released.extend(first.get_mut().drain(..count));
             if first.get().is_empty() {
@@ -216,5 +226,44 @@ impl Operator for Stateful {
             wake_at: [timer.min(release).min(expiry), processing, time::END],
             waits_for_sides: None,
         }
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        self.store.save(changes);
+        self.timers.save(&self.stage.function.timer_families, changes);
+        changes.put(Tag::OpenWindows.then(|_| {}), |out| self.windows.iter().for_each(|window| window.save(out)));
+        let Some(sorted) = &self.sorted else { return };
+        for at in self.dirty_instants.take(|| sorted.keys().copied()) {
+            let name = Tag::Sorted.then(|out| put_timestamp(out, at));
+            match sorted.get(&at) {
+                Some(rows) => changes.put(name, |out| rows.iter().for_each(|row| row.save(out))),
+                None => changes.remove(name),
+            }
+        }
+    }
+
+    fn load(&mut self, records: &Records, groups: &Groups) -> Result<(), DecodeError> {
+        let mut timers = Vec::new();
+        for (name, value) in records.iter() {
+            let ((tag, mut name), mut value) = (Tag::of(name)?, Reader::new(value));
+            match (tag, &mut self.sorted) {
+                (Tag::Page, _) => self.store.load(&mut name, value.rest(), groups)?,
+                (Tag::Timer, _) => timers.push((name, value)),
+                (Tag::OpenWindows, _) => {
+                    while !value.is_empty() {
+                        self.windows.insert(Window::load(&mut value)?);
+                    }
+                }
+                (Tag::Sorted, Some(sorted)) => {
+                    let at = name.timestamp()?;
+                    while !value.is_empty() {
+                        let row = Batch::load(&mut value, |key| groups.has(key))?;
+                        row.into_iter().for_each(|row| sorted.entry(at).or_default().push(row));
+                    }
+                }
+                _ => return Err(UNEXPECTED),
+            }
+        }
+        self.timers.load(&self.stage.function.timer_families, timers, groups)
     }
 }

@@ -27,8 +27,8 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 pub(crate) struct Sharing {
     /// Asks it to give up half of its remaining work or, for a source, all of that.
     pub wanted: Arc<Notify>,
-    /// Takes that work, at once.
-    pub give: Box<dyn Fn(Vec<Item>) + Send + Sync>,
+    /// Takes that work at once, and learns what the bundle keeps.
+    pub give: Box<dyn Fn(Vec<Item>, Vec<Item>) + Send + Sync>,
 }
 
 pub(crate) async fn run(step: &mut Step, stage: &Arc<Stage>, sharing: Sharing) -> Result<(), JobError> {
@@ -109,7 +109,7 @@ impl<'a> Lease<'a> {
                         }
                     }
                     Event::Split(answer) => {
-                        self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).0))?;
+                        self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).to_string()))?;
                         (asked, checkpoint_at) = (false, Instant::now() + POLL_EVERY);
                     }
                     Event::Finished(outcome) => break outcome?,
@@ -150,7 +150,7 @@ impl<'a> Lease<'a> {
         }
         let residuals = self.residuals(split.residual_roots, stamp)?;
         if self.step.task.bounded {
-            (self.sharing.give)(residuals.into_iter().map(|(item, _)| item).chain(unread).collect());
+            (self.sharing.give)(residuals.into_iter().map(|(item, _)| item).chain(unread).collect(), self.remaining());
         } else {
             // In a stream, what is split off must not overtake the output before it.
             self.step.unread.splice(..0, unread);
@@ -160,8 +160,8 @@ impl<'a> Lease<'a> {
     }
 
     /// What another attempt would have to do.
-    fn remaining(self) -> Vec<Item> {
-        [self.slice(0..self.whole), self.partial].concat()
+    fn remaining(&self) -> Vec<Item> {
+        [self.slice(0..self.whole), self.partial.clone()].concat()
     }
 
     fn slice(&self, wanted: Range<usize>) -> Vec<Item> {

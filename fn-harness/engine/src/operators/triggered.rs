@@ -6,12 +6,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::{DecodeError, Reader, WindowCodec, iterable, time};
 use sponge_plan::{Function, Group};
+use sponge_store::{Changes, Records};
 use sponge_windows::{Clocks, Grouper, Merge, Strategy};
 
 use super::emit::{Emitter, Heading};
 use crate::JobError;
 use crate::effect::Questions;
 use crate::outbox::Outbox;
+use crate::saved::{Groups, Tag, UNEXPECTED};
 use crate::step::{Item, Operator, Outlook, Step, bytes_of, compute};
 
 /// The number of accumulators in a window at which they are folded into one.
@@ -111,6 +113,16 @@ fn read_merges(codec: WindowCodec, reader: &mut Reader<'_>) -> Result<Vec<Merge>
     Ok(merges)
 }
 
+pub(super) fn save_cells(grouper: &mut Grouper, changes: &mut Changes) {
+    grouper.save(|name, value| {
+        let name = Tag::Cell.then(|out| out.extend_from_slice(name));
+        match value {
+            Some(value) => changes.put(name, |out| out.extend_from_slice(value)),
+            None => changes.remove(name),
+        }
+    });
+}
+
 impl Operator for Triggered {
     fn step<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
         async {
@@ -130,7 +142,7 @@ impl Operator for Triggered {
             if let Some(function) = &group.compact {
                 self.compact(step, function).await?;
             }
-            step.task.shared.job.metrics.count_late(&step.task.name, self.grouper.take_dropped());
+            step.late += self.grouper.take_dropped();
             Ok(())
         }
         .boxed()
@@ -142,5 +154,16 @@ impl Operator for Triggered {
             wake_at: self.grouper.wake_at(),
             waits_for_sides: None,
         }
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        save_cells(&mut self.grouper, changes);
+    }
+
+    fn load(&mut self, records: &Records, groups: &Groups) -> Result<(), DecodeError> {
+        records.iter().try_for_each(|(name, value)| match Tag::of(name)? {
+            (Tag::Cell, name) => self.grouper.load(name.rest(), value, |key| groups.has(key)),
+            _ => Err(UNEXPECTED),
+        })
     }
 }

@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use sponge_coders::{BatchBuilder, Pane, Reader, Row, Timing, Window, time};
+use sponge_coders::{BatchBuilder, DecodeError, Pane, Reader, Row, Timing, Window, time};
+use sponge_store::{Changes, Records};
 use sponge_windows::{Grouper, Merging, Strategy};
 
+use super::triggered::save_cells;
 use crate::JobError;
+use crate::saved::{Groups, Tag};
 use crate::state::SideInput;
 use crate::step::{Operator, Outlook, Step};
 
@@ -83,5 +86,17 @@ impl Operator for View {
     fn outlook(&self) -> Outlook {
         let Some(grouper) = &self.grouper else { return Outlook::IDLE };
         Outlook { hold: grouper.output_watermark(time::END), wake_at: grouper.wake_at(), waits_for_sides: None }
+    }
+
+    fn save(&mut self, changes: &mut Changes) {
+        self.side.save(changes);
+        self.grouper.iter_mut().for_each(|grouper| save_cells(grouper, changes));
+    }
+
+    fn load(&mut self, records: &Records, _: &Groups) -> Result<(), DecodeError> {
+        records.iter().try_for_each(|(name, value)| match (Tag::of(name)?, &mut self.grouper) {
+            ((Tag::Cell, name), Some(grouper)) => grouper.load(name.rest(), value, |_| true),
+            ((tag, mut name), _) => self.side.load(tag, &mut name, &mut Reader::new(value)),
+        })
     }
 }

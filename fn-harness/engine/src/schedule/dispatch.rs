@@ -10,14 +10,14 @@ use sponge_plan::TaskId;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Scheduler;
 use super::elastic::{Extent, Plan};
 use super::seats::Claim;
 use super::task::Routing;
+use super::{Scheduler, Spare};
 use crate::operators::stateless::{self, Sharing};
 use crate::outbox::Parcel;
 use crate::sites::{Duty, Site};
-use crate::step::{Operator, Step};
+use crate::step::{Item, Operator, Step};
 
 /// The most input for a bundle of a stateless stage.
 const BUNDLE_BYTES: usize = 4 << 20;
@@ -38,6 +38,8 @@ pub(super) struct OpenStep {
     pub claim: Claim,
     pub hold: Millis,
     pub elements: usize,
+    /// In a job with checkpoints, the input that is still its own.
+    pub input: Vec<Item>,
     pub started: Instant,
     /// The function whose booking it holds.
     pub booking: Option<Arc<Site>>,
@@ -73,7 +75,7 @@ impl Scheduler {
             candidates.retain(|&id| Some(id) == first || self.tasks[id].is_source());
         }
         for id in candidates.into_iter().rev() {
-            if !self.should_wait(id) {
+            if !self.is_held(id) && !self.should_wait(id) {
                 self.start_steps(id);
             }
         }
@@ -140,6 +142,7 @@ impl Scheduler {
         let booking = sites.first().filter(|_| claim == Claim::Function).cloned();
         booking.iter().for_each(|site| _ = site.booked.fetch_add(1, Ordering::Relaxed));
         let seat = if let Claim::Bulk(_, seat) = claim { seat } else { index };
+        let kept = if self.durable.is_some() { input.clone() } else { Vec::new() };
         let mut step = Step::new(task.context.clone(), seat, input, clocks, lane.watermark(task.clocks.watermark));
         (step.sites, step.duty, step.is_cut) = (sites, duty, is_cut);
         lane.leased += elements;
@@ -149,7 +152,8 @@ impl Scheduler {
         self.seats.occupy(claim);
 
         let (share, spare) = (Arc::new(Notify::new()), self.spare.0.clone());
-        let sharing = Sharing { wanted: share.clone(), give: Box::new(move |items| drop(spare.send((id, items)))) };
+        let give = move |given, kept| drop(spare.send(Spare { task: id, step: tokio::task::id(), given, kept }));
+        let sharing = Sharing { wanted: share.clone(), give: Box::new(give) };
         let mut operator = lane.operator.take();
         let running = self.steps.spawn(async move {
             if let Some(operator) = &mut operator {
@@ -162,8 +166,20 @@ impl Scheduler {
         });
         let started = Instant::now();
         let share_at = started + SHARE_AFTER;
-        let open =
-            OpenStep { task: id, lane: index, claim, hold, elements, started, booking, keys, extent, share, share_at };
+        let open = OpenStep {
+            task: id,
+            lane: index,
+            claim,
+            hold,
+            elements,
+            input: kept,
+            started,
+            booking,
+            keys,
+            extent,
+            share,
+            share_at,
+        };
         lane.order.extend(overlaps.then(|| running.id()));
         self.open.insert(running.id(), open);
     }

@@ -17,7 +17,10 @@ pub(super) struct Lane {
     pub elements: usize,
     /// Restrictions that wait for their time.
     deferred: BTreeMap<Instant, Vec<Item>>,
-    /// One for each queued or deferred item, and one for each open step.
+    /// Input that waits to be in a checkpoint, and how many items of it are in the one that is under way.
+    pub unstable: Vec<Item>,
+    covered: usize,
+    /// One for each queued, unstable or deferred item, and one for each open step.
     pub holds: Holds,
     /// The number of steps that are running.
     pub open: usize,
@@ -41,12 +44,14 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(operator: Option<Box<dyn Operator>>) -> Self {
-        let (queue, deferred, holds) = Default::default();
+        let (queue, deferred, unstable, covered, holds) = Default::default();
         Self {
             queue,
             bytes: 0,
             elements: 0,
             deferred,
+            unstable,
+            covered,
             holds,
             open: 0,
             passed_over: false,
@@ -117,7 +122,11 @@ impl Lane {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.open == 0 && !self.has_input() && self.deferred.is_empty() && self.outlook.wake_at[0] == time::END
+        self.open == 0
+            && !self.has_input()
+            && self.deferred.is_empty()
+            && self.unstable.is_empty()
+            && self.outlook.wake_at[0] == time::END
     }
 
     fn count(&mut self, item: &Item) {
@@ -142,6 +151,26 @@ impl Lane {
     pub fn defer(&mut self, item: Item, until: Instant) {
         self.holds.add(item.stamp);
         self.deferred.entry(until).or_default().push(item);
+    }
+
+    pub fn push_unstable(&mut self, item: Item) {
+        self.holds.add(item.stamp);
+        self.unstable.push(item);
+    }
+
+    /// All input that no step has taken, for a checkpoint.
+    pub fn cover(&mut self) -> impl Iterator<Item = Item> {
+        self.covered = self.unstable.len();
+        self.queue.iter().chain(&self.unstable).chain(self.deferred.values().flatten()).cloned()
+    }
+
+    /// Queues the input that was in that checkpoint.
+    pub fn release_stable(&mut self) {
+        let later = self.unstable.split_off(std::mem::take(&mut self.covered));
+        for item in std::mem::replace(&mut self.unstable, later) {
+            self.holds.release(item.stamp);
+            self.push(item);
+        }
     }
 
     pub fn next_resume(&self) -> Option<Instant> {

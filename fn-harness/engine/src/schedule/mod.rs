@@ -4,6 +4,7 @@
 //! of a lane is the earliest stamp that it has not finished with, or else that of its channel.
 
 mod dispatch;
+mod durable;
 mod elastic;
 mod lane;
 mod script;
@@ -23,15 +24,17 @@ use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
 use self::dispatch::{Finished, OpenStep};
+use self::durable::Durable;
+pub use self::durable::{Durability, Pause};
 use self::elastic::Elastic;
 use self::script::Script;
 use self::seats::Seats;
 use self::task::Task;
+use crate::JobError;
 use crate::context::JobContext;
 use crate::metrics::Progress;
 use crate::outbox::Parcel;
 use crate::step::Item;
-use crate::{JobError, lease};
 
 /// The loop looks around at least this often, since the wall clock can jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -45,7 +48,13 @@ struct Channel {
     watermark: Millis,
 }
 
-type Spare = (TaskId, Vec<Item>);
+/// What a running bundle has split off, and what it keeps.
+struct Spare {
+    task: TaskId,
+    step: Id,
+    given: Vec<Item>,
+    kept: Vec<Item>,
+}
 
 pub(crate) struct Scheduler {
     shared: Arc<JobContext>,
@@ -61,9 +70,9 @@ pub(crate) struct Scheduler {
     early: HashMap<Id, (OpenStep, Finished)>,
     finalizing: JoinSet<()>,
     elastic: Option<Elastic>,
+    durable: Option<Durable>,
     /// When the first of the lanes that were last found resting may go on.
     rested_at: Option<Instant>,
-    /// Work that running bundles have split off.
     spare: (mpsc::UnboundedSender<Spare>, mpsc::UnboundedReceiver<Spare>),
     progress: Progress,
 }
@@ -72,11 +81,12 @@ impl Scheduler {
     pub async fn run(mut self) -> Result<(), JobError> {
         let drain = self.shared.job.drain.clone();
         let functions = self.elastic.as_ref().map(|elastic| elastic.functions.clone()).unwrap_or_default();
+        self.restore().await?;
         loop {
             let draining = drain.is_cancelled();
             let mut wake_at = self.advance(draining);
             self.shared.job.metrics.set_progress(self.progress);
-            if self.unfinished.is_empty() {
+            if self.unfinished.is_empty() && self.durable.as_ref().is_none_or(Durable::owes_nothing) {
                 while self.finalizing.join_next().await.is_some() {}
                 return Ok(());
             }
@@ -85,12 +95,19 @@ impl Scheduler {
                 tokio::task::consume_budget().await;
                 continue;
             }
-            wake_at = [self.steer(), self.dispatch()].into_iter().flatten().fold(wake_at, Instant::min);
+            wake_at = [self.consider_checkpoint(), self.steer(), self.dispatch()]
+                .into_iter()
+                .flatten()
+                .fold(wake_at, Instant::min);
 
             let mut finished = tokio::select! {
                 finished = self.steps.join_next_with_id(), if !self.steps.is_empty() => finished,
                 Some(spare) = self.spare.1.recv() => {
                     self.take_back(spare);
+                    None
+                }
+                Some(news) = Durable::news_of(&mut self.durable) => {
+                    self.on_durable(news?)?;
                     None
                 }
                 Some(_) = self.finalizing.join_next() => None,
@@ -99,8 +116,7 @@ impl Scheduler {
                 () = tokio::time::sleep_until(wake_at) => None,
             };
             while let Some(result) = finished {
-                let (id, result) =
-                    result.map_err(|panic| JobError(format!("Sponge has a bug; please report it: {panic}")))?;
+                let (id, result) = result?;
                 self.finish(id, result?);
                 finished = self.steps.try_join_next_with_id();
             }
@@ -120,6 +136,7 @@ impl Scheduler {
         unfinished.retain(|&id| {
             let writers = self.tasks[id].input.map_or(&[][..], |input| &self.channels[input].writers);
             let busy_upstream = writers.iter().any(|&writer| self.tasks[writer].in_flight);
+            let is_frozen = self.is_frozen(id);
             let task = &mut self.tasks[id];
             if let Operator::TestStream(_) = task.operator {
                 return self.script.is_playing();
@@ -141,7 +158,7 @@ impl Scheduler {
             task.active = task.lanes.iter().any(|lane| lane.open > 0 || task.wants_step(lane));
             task.in_flight =
                 (task.active && !task.is_source()) || (busy_upstream && !matches!(task.operator, Operator::Group(_)));
-            let watermark = task.reachable_watermark();
+            let watermark = if is_frozen { task.watermark } else { task.reachable_watermark() };
             if watermark > task.watermark {
                 self.publish(id, watermark);
             }
@@ -159,8 +176,9 @@ impl Scheduler {
         self.tasks[id].watermark = watermark;
         for &output in &self.tasks[id].outputs {
             let channel = &mut self.channels[output];
-            channel.watermark =
-                channel.writers.iter().map(|&writer| self.tasks[writer].watermark).fold(watermark, Millis::min);
+            let least = channel.writers.iter().map(|&writer| self.tasks[writer].watermark).fold(watermark, Millis::min);
+            // An update may add a writer that starts further back.
+            channel.watermark = least.max(channel.watermark);
         }
         if let Some(view) = self.shared.views.get(&id) {
             view.advance(watermark);
@@ -168,14 +186,22 @@ impl Scheduler {
         self.progress.stages_done += usize::from(watermark == time::END && self.tasks[id].stage().is_some());
     }
 
-    fn take_back(&mut self, (id, items): Spare) {
-        items.into_iter().for_each(|item| self.tasks[id].lanes[0].push(item));
+    fn take_back(&mut self, Spare { task, step, given, kept }: Spare) {
+        given.into_iter().for_each(|item| self.tasks[task].lanes[0].push(item));
+        if let Some(open) = self.open.get_mut(&step).filter(|_| self.durable.is_some()) {
+            open.input = kept;
+        }
     }
 
     fn deliver(&mut self, from: TaskId, lane: usize, parcels: Vec<Parcel>) {
+        let mut cut = self.durable.as_mut().and_then(|durable| durable.cut_with((from, lane)));
         for Parcel { output, parts, part, batch } in parcels {
             let channel = &self.channels[self.tasks[from].outputs[output]];
             for &(reader, _) in channel.readers.iter().filter(|(_, wanted)| *wanted == parts) {
+                if let Some(cut) = &mut cut {
+                    let item = Item { batch: batch.clone(), stamp: channel.watermark };
+                    cut.queues[reader][self.tasks[reader].lane_for(lane, part)].push(item);
+                }
                 self.tasks[reader].receive(&batch, channel.watermark, lane, part);
                 self.progress.elements += batch.len();
             }
@@ -213,6 +239,9 @@ impl Scheduler {
     /// Makes everything that a step did visible at once, and releases its hold.
     fn commit(&mut self, open: OpenStep, Finished { step, parcels, operator }: Finished) {
         self.deliver(open.task, open.lane, parcels);
+        let cut = self.durable.as_mut().and_then(|durable| durable.cut_with((open.task, open.lane)));
+        let is_awaited = cut.is_some();
+        self.shared.job.metrics.commit(&step, cut.map(|cut| &mut cut.metrics));
 
         let (task, now) = (&mut self.tasks[open.task], Instant::now());
         let lane = &mut task.lanes[open.lane];
@@ -226,16 +255,12 @@ impl Scheduler {
             lane.operator = Some(operator);
         }
 
-        for session in step.finalize {
-            let task = step.task.clone();
-            self.finalizing.spawn(async move {
-                if let Err(error) = lease::finalize(session).await {
-                    (task.shared.job.warn)(format!(
-                        "A committed bundle of {:?} could not be finalized: {error}",
-                        task.name
-                    ));
-                }
-            });
+        let Some(durable) = &mut self.durable else {
+            return step.finalize.into_iter().for_each(|bundle| drop(self.finalizing.spawn(bundle.finalize())));
+        };
+        durable.await_checkpoint(step.finalize);
+        if is_awaited {
+            durable.on_awaited((open.task, open.lane), lane);
         }
     }
 }

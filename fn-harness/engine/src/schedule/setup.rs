@@ -8,6 +8,7 @@ use sponge_plan::{Operator, Plan, StageKind, TaskId};
 use sponge_windows::Clocks;
 use tokio::sync::mpsc;
 
+use super::durable::{Durability, Durable};
 use super::elastic::{Elastic, Router};
 use super::lane::Lane;
 use super::script::Script;
@@ -25,7 +26,8 @@ use crate::{Job, operators};
 const MIN_STAGE_BUDGET: Duration = Duration::from_millis(20);
 
 impl Scheduler {
-    pub fn new(plan: Plan, job: Job) -> Self {
+    pub fn new(plan: Plan, job: Job, durability: Option<Durability>) -> Self {
+        let durable = durability.map(|setting| Durable::new(setting, plan.task_names()));
         let (script, slots) = (Script::new(&plan.tasks), job.settings.slots);
         let layouts: Vec<_> = plan.tasks.iter().map(|task| layout(task, slots, script.is_playing())).collect();
         let mut channels: Vec<_> =
@@ -98,6 +100,7 @@ impl Scheduler {
                 input: task.input,
                 outputs: task.outputs,
                 routing,
+                stable_input: task.stable_input && durable.is_some(),
                 own_lanes: lanes.len(),
                 lanes,
                 router: router.map(|(route, environment)| Router::new(route, environment)),
@@ -125,6 +128,7 @@ impl Scheduler {
             open,
             early,
             elastic,
+            durable,
             rested_at,
             spare: mpsc::unbounded_channel(),
             progress,

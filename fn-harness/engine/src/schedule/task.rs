@@ -11,7 +11,7 @@ use sponge_windows::Clocks;
 use super::elastic::Router;
 use super::lane::Lane;
 use crate::context::TaskContext;
-use crate::step::Item;
+use crate::step::{Item, bytes_of};
 
 /// A task with this much in its queues stops those that feed it.
 const QUEUE_BYTES: usize = 32 << 20;
@@ -63,6 +63,8 @@ pub(super) struct Task {
     pub outputs: Vec<ChannelId>,
     pub routing: Routing,
     pub lanes: Vec<Lane>,
+    /// Whether its input waits until it is in a checkpoint.
+    pub stable_input: bool,
     /// The number of its lanes that run on the VM. A source gains one more for each function.
     pub own_lanes: usize,
     pub router: Option<Router>,
@@ -100,11 +102,17 @@ impl Task {
         self.router.as_ref().is_some_and(|router| matches!(router.route, Route::Bundles | Route::BundlesByKey))
     }
 
+    /// Where a batch goes, unless it is spread.
+    pub fn lane_for(&self, from_lane: usize, part: usize) -> usize {
+        if self.routing == Routing::Key { part } else { from_lane % self.own_lanes }
+    }
+
     pub fn receive(&mut self, batch: &Batch, stamp: Millis, from_lane: usize, part: usize) {
         let lanes = self.own_lanes;
         if self.routing != Routing::Spread {
-            let lane = if self.routing == Routing::Key { part } else { from_lane % lanes };
-            return self.lanes[lane].push(Item { batch: batch.clone(), stamp });
+            let (lane, item) = (self.lane_for(from_lane, part), Item { batch: batch.clone(), stamp });
+            let lane = &mut self.lanes[lane];
+            return if self.stable_input { lane.push_unstable(item) } else { lane.push(item) };
         }
         let share = batch.len().div_ceil(lanes);
         for start in (0..batch.len()).step_by(share) {
@@ -152,7 +160,7 @@ impl Task {
         let (bytes, elements) = self.lanes.iter().fold((0, 0), |sum, lane| (sum.0 + lane.bytes, sum.1 + lane.elements));
         let backlog =
             elements as f64 * self.cost / (settings.slots + if self.overlaps() { functions } else { 0 }) as f64;
-        bytes >= QUEUE_BYTES
+        bytes + self.lanes.iter().map(|lane| bytes_of(&lane.unstable)).sum::<usize>() >= QUEUE_BYTES
             || (!self.context.bounded && !self.is_source() && backlog > settings.latency_target.as_secs_f64())
     }
 

@@ -7,7 +7,8 @@ mod store;
 mod timers;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -21,7 +22,7 @@ use sponge_proto::fn_api::state_response::Response;
 use sponge_proto::fn_api::{StateGetResponse, StateKey};
 use sponge_sdk_host::StateAccess;
 
-pub(crate) use pages::Pages;
+pub(crate) use pages::{PagedGroup, Pages};
 pub(crate) use side_input::SideInput;
 use side_input::Snapshot;
 pub(crate) use store::{Store, Transaction};
@@ -149,8 +150,9 @@ fn spellings(window: &Window) -> Vec<Vec<u8>> {
     }
 }
 
-/// A token that no other state of this process has had. A loopback SDK's cache outlives a job.
+/// A token that no other state has had. An SDK's cache may outlive a job, and the service too.
 fn fresh_token() -> Bytes {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-    Bytes::copy_from_slice(&NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_be_bytes())
+    static PROCESS: LazyLock<u64> = LazyLock::new(|| uuid::Uuid::new_v4().as_u64_pair().1);
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    [PROCESS.to_be_bytes(), NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes()].concat().into()
 }

@@ -7,25 +7,38 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use sponge_proto::fn_api::StateGetResponse;
 
+/// The values of one group.
+pub(crate) struct PagedGroup {
+    pub token: Bytes,
+    pub pages: Vec<Bytes>,
+}
+
 /// Finds pages by their token. The batch that names the token owns them.
 #[derive(Default)]
-pub(crate) struct Pages(Mutex<HashMap<Bytes, Weak<Vec<Bytes>>>>);
+pub(crate) struct Pages(Mutex<HashMap<Bytes, Weak<PagedGroup>>>);
 
 impl Pages {
-    pub fn register(&self, pages: &Arc<Vec<Bytes>>) -> Bytes {
-        let (mut all, token) = (self.0.lock(), super::fresh_token());
-        all.retain(|_, pages| pages.strong_count() > 0);
-        all.insert(token.clone(), Arc::downgrade(pages));
-        token
+    pub fn add(&self, pages: Vec<Bytes>) -> Arc<PagedGroup> {
+        self.register(super::fresh_token(), pages)
+    }
+
+    /// If the token is known, returns the group that has it.
+    pub fn register(&self, token: Bytes, pages: Vec<Bytes>) -> Arc<PagedGroup> {
+        let mut all = self.0.lock();
+        all.retain(|_, group| group.strong_count() > 0);
+        let group = all.get(&token).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(PagedGroup { token, pages }));
+        all.insert(group.token.clone(), Arc::downgrade(&group));
+        group
     }
 
     pub(super) fn read(&self, token: &[u8], page: usize) -> Result<StateGetResponse, String> {
-        let pages = self
+        let group = self
             .0
             .lock()
             .get(token)
             .and_then(Weak::upgrade)
             .ok_or("a large group was read after its bundle had ended")?;
+        let pages = &group.pages;
         let data = pages.get(page).cloned().unwrap_or_default();
         Ok(StateGetResponse { continuation_token: super::continuation(page.saturating_add(1), pages.len()), data })
     }

@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, Window, WindowCodec, iterable};
+use sponge_coders::{Batch, DecodeError, Reader, Window, WindowCodec, iterable, put_varint};
 use sponge_proto::fn_api::StateGetResponse;
-use sponge_windows::{Strategy, Trigger};
+use sponge_store::Changes;
+use sponge_windows::{Dirty, Strategy, Trigger};
 
 use super::{fresh_token, page, spellings};
+use crate::saved::{Tag, UNEXPECTED, put_index};
 
 #[derive(Default)]
 struct Contents {
@@ -19,6 +21,8 @@ struct Contents {
     panes: BTreeMap<Vec<u8>, (i64, Vec<Batch>)>,
     /// What readers have been given, if it is still current.
     snapshot: Option<Arc<Snapshot>>,
+    /// How many batches the last checkpoint has, and how many of those are still the first here.
+    saved: (usize, usize),
 }
 
 struct Inner {
@@ -29,6 +33,7 @@ struct Inner {
     watermark: Millis,
     revision: u64,
     token: Bytes,
+    dirty: Dirty<Window>,
 }
 
 pub(crate) struct SideInput {
@@ -41,9 +46,16 @@ pub(crate) struct SideInput {
 
 impl SideInput {
     pub fn new(strategy: Strategy, codec: WindowCodec, bounded: bool) -> Self {
-        let (windows, spelled) = Default::default();
-        let inner =
-            Inner { windows, spelled, read_empty: false, watermark: time::MIN, revision: 0, token: fresh_token() };
+        let (windows, spelled, dirty) = Default::default();
+        let inner = Inner {
+            windows,
+            spelled,
+            read_empty: false,
+            watermark: time::MIN,
+            revision: 0,
+            token: fresh_token(),
+            dirty,
+        };
         Self { codec, early: !bounded && strategy.trigger.fires_early(), strategy, inner: Mutex::new(inner) }
     }
 
@@ -57,6 +69,7 @@ impl SideInput {
             Contents::default()
         });
         change(contents);
+        inner.dirty.mark(window);
         if contents.snapshot.take().is_some() || stale {
             inner.token = fresh_token();
         }
@@ -67,7 +80,7 @@ impl SideInput {
     }
 
     pub fn replace(&self, window: &Window, batches: Vec<Batch>) {
-        self.change(window, |contents| contents.batches = batches);
+        self.change(window, |contents| (contents.batches, contents.saved.1) = (batches, 0));
     }
 
     /// Adds one row of a pane, in place of the earlier panes of its key.
@@ -104,6 +117,53 @@ impl SideInput {
         inner.watermark > fired_by || (self.early && inner.windows.contains_key(window))
     }
 
+    pub fn save(&self, changes: &mut Changes) {
+        let inner = &mut *self.inner.lock();
+        for window in inner.dirty.take(|| inner.windows.keys().cloned()) {
+            let Some(Contents { batches, panes, saved, .. }) = inner.windows.get_mut(&window) else { continue };
+            changes.put(Tag::Window.then(|out| window.save(out)), |_| {});
+            let (had, kept) = std::mem::replace(saved, (batches.len(), batches.len()));
+            for index in kept..had.max(batches.len()) {
+                let name = Tag::Batch.then(|out| {
+                    window.save(out);
+                    put_index(out, index);
+                });
+                match batches.get(index) {
+                    Some(batch) => changes.put(name, |out| batch.save(out)),
+                    None => changes.remove(name),
+                }
+            }
+            for (key, (index, rows)) in panes {
+                changes.put(
+                    Tag::Pane.then(|out| {
+                        window.save(out);
+                        out.extend_from_slice(key);
+                    }),
+                    |out| {
+                        put_varint(out, *index);
+                        rows.iter().for_each(|row| row.save(out));
+                    },
+                );
+            }
+        }
+    }
+
+    pub fn load(&self, tag: Tag, name: &mut Reader<'_>, value: &mut Reader<'_>) -> Result<(), DecodeError> {
+        let window = Window::load(name)?;
+        match tag {
+            Tag::Window => self.change(&window, |_| {}),
+            Tag::Batch => Batch::load(value, |_| true)?.into_iter().for_each(|batch| self.append(&window, batch)),
+            Tag::Pane => {
+                let index = value.varint()?;
+                while !value.is_empty() {
+                    Batch::load(value, |_| true)?.into_iter().for_each(|row| self.put_pane(&window, index, row));
+                }
+            }
+            _ => return Err(UNEXPECTED),
+        }
+        Ok(())
+    }
+
     pub(super) fn cache_token(&self) -> Bytes {
         self.inner.lock().token.clone()
     }
@@ -111,7 +171,7 @@ impl SideInput {
     /// The contents of the window that an SDK has written as `spelling`.
     pub(super) fn snapshot(&self, spelling: &[u8]) -> Arc<Snapshot> {
         let inner = &mut *self.inner.lock();
-        let Some(Contents { batches, panes, snapshot }) =
+        let Some(Contents { batches, panes, snapshot, .. }) =
             inner.spelled.get(spelling).and_then(|window| inner.windows.get_mut(window))
         else {
             inner.read_empty = true;
@@ -179,5 +239,42 @@ impl Snapshot {
                 rows.iter().for_each(|row| self.write_value(row, out));
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sponge_coders::{BatchBuilder, Pane, Row};
+    use sponge_store::Records;
+
+    use super::*;
+
+    #[test]
+    fn its_checkpoints_add_up_to_its_contents() {
+        let new = || SideInput::new(Strategy::default(), WindowCodec::Interval, false);
+        let windows = [1, 2].map(|end| Window::Interval { end, start: 0 });
+        let contents =
+            |side: &SideInput| windows.each_ref().map(|it| side.snapshot(&spellings(it)[0]).elements(0).data);
+        for seed in 0..100 {
+            let (mut rng, side, mut checkpoints) = (fastrand::Rng::with_seed(seed), new(), Vec::new());
+            for pane in 0..30 {
+                let (mut builder, key, value) = (BatchBuilder::default(), &[rng.u8(..3)], &[rng.u8(..)]);
+                builder.push(Row { key, value, timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
+                let (row, window) = (builder.finish().unwrap(), &windows[rng.usize(..2)]);
+                match rng.u8(..5) {
+                    0 | 1 => side.append(window, row),
+                    2 => side.replace(window, vec![row; rng.usize(..3)]),
+                    3 => side.put_pane(window, pane / 8, row),
+                    _ => side.save(checkpoints.push_mut(Changes::default())),
+                }
+            }
+            side.save(checkpoints.push_mut(Changes::default()));
+            let restored = new();
+            for (name, value) in Records::after(&checkpoints).iter() {
+                let (tag, mut name) = Tag::of(name).unwrap();
+                restored.load(tag, &mut name, &mut Reader::new(value)).unwrap();
+            }
+            assert_eq!(contents(&restored), contents(&side), "seed {seed}");
+        }
     }
 }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Timer, TimerFiring, Window};
+use sponge_coders::{DecodeError, Reader, Timer, TimerFiring, Window, put_prefixed, put_timestamp, put_varint};
 use sponge_plan::TimerDomain;
-use sponge_windows::{Clocks, Holds};
+use sponge_store::Changes;
+use sponge_windows::{Clocks, Dirty, Holds};
+
+use crate::saved::{Groups, Tag};
 
 /// A search for timers gives up after this many that have to wait for another bundle, beyond one for each found.
 const MAX_PASSED: usize = 64;
@@ -32,12 +35,13 @@ pub(crate) struct Timers {
     per_window: HashMap<Window, usize>,
     holds: Holds,
     serial: u64,
+    dirty: Dirty<Arc<Id>>,
 }
 
 impl Timers {
     pub fn new(domains: Vec<TimerDomain>) -> Self {
-        let (set, queues, per_window, holds) = Default::default();
-        Self { domains, set, queues, per_window, holds, serial: 0 }
+        let (set, queues, per_window, holds, dirty) = Default::default();
+        Self { domains, set, queues, per_window, holds, serial: 0, dirty }
     }
 
     /// Sets a timer to be `due` at a time of its domain, or clears it.
@@ -56,11 +60,13 @@ impl Timers {
         self.holds.add(firing.hold.min(time::END - 1));
         *self.per_window.entry(id.window.clone()).or_default() += 1;
         self.queues[self.domains[family] as usize].insert(rank, id.clone());
+        self.dirty.mark(&id);
         self.set.insert(id, (rank, firing));
     }
 
     fn remove(&mut self, id: &Id) -> Option<TimerFiring> {
-        let (rank, firing) = self.set.remove(id)?;
+        let (id, (rank, firing)) = self.set.remove_entry(id)?;
+        self.dirty.mark(&id);
         self.queues[self.domains[id.family] as usize].remove(&rank);
         self.holds.release(firing.hold.min(time::END - 1));
         if let Entry::Occupied(mut count) = self.per_window.entry(id.window.clone()) {
@@ -126,6 +132,49 @@ impl Timers {
 
     pub fn has_any(&self, window: &Window) -> bool {
         self.per_window.contains_key(window)
+    }
+
+    /// Records name a family by its id among `families`, so that an update may add others.
+    pub fn save(&mut self, families: &[(String, String)], changes: &mut Changes) {
+        for id in self.dirty.take(|| self.set.keys().cloned()) {
+            let name = Tag::Timer.then(|out| {
+                [families[id.family].1.as_bytes(), &id.key, &id.tag].iter().for_each(|part| put_prefixed(out, part));
+                id.window.save(out);
+            });
+            match self.set.get(&id) {
+                None => changes.remove(name),
+                Some(((due, serial), firing)) => changes.put(name, |out| {
+                    put_varint(out, *serial as i64);
+                    [*due, firing.at, firing.hold].into_iter().for_each(|time| put_timestamp(out, time));
+                    out.extend_from_slice(&firing.pane);
+                }),
+            }
+        }
+    }
+
+    /// Takes in the timers of one lane, in the order in which they were set.
+    pub fn load(
+        &mut self,
+        families: &[(String, String)],
+        records: Vec<(Reader<'_>, Reader<'_>)>,
+        groups: &Groups,
+    ) -> Result<(), DecodeError> {
+        let mut found = Vec::new();
+        for (mut name, mut value) in records {
+            let (family, key, tag) = (name.prefixed()?, name.prefixed()?, name.prefixed()?);
+            if groups.has(key) {
+                let family = families.iter().position(|(_, id)| id.as_bytes() == family);
+                let (serial, due) = (value.varint()?, value.timestamp()?);
+                let firing =
+                    TimerFiring { at: value.timestamp()?, hold: value.timestamp()?, pane: value.rest().into() };
+                let window = Window::load(&mut name)?;
+                let timer = Timer { key: key.into(), tag: tag.into(), window, firing: Some(firing) };
+                found.push((serial, family.ok_or(DecodeError::Invalid("timer family"))?, timer, due));
+            }
+        }
+        found.sort_unstable_by_key(|(serial, ..)| *serial);
+        found.into_iter().for_each(|(_, family, timer, due)| self.apply(family, timer, due));
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod effects;
+mod facts;
 mod placement;
 mod stage;
 mod test_stream;
@@ -77,7 +78,8 @@ impl Lowering<'_> {
         };
         let outputs = vertex.outputs.iter().map(|port| self.wire(port.collection).channel).collect();
         let bounded = self.dag.is_bounded(vertex);
-        self.plan.tasks.push(Task { name: vertex.name.clone(), input, outputs, bounded, operator, route });
+        let (name, stable_input, facts) = (vertex.name.clone(), facts::needs_stable_input(vertex), self.facts(vertex));
+        self.plan.tasks.push(Task { name, input, outputs, bounded, operator, route, stable_input, facts });
         Ok(())
     }
 

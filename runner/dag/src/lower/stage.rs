@@ -30,7 +30,7 @@ impl Lowering<'_> {
         for side in &stage.sides {
             let is_global = self.dag.windowing(side.port.collection).codec == WindowCodec::Global;
             let map_windows = (!is_global).then(|| self.map_windows(environment, stage.input(), side));
-            sides.push(GateSide { view: self.view(side.port.collection), map_windows });
+            sides.push(GateSide { view: self.view(stage, side.port.collection), map_windows });
         }
         let gated = self.plan.channels.len();
         self.plan.channels.push(self.plan.channels[input].clone());
@@ -41,19 +41,32 @@ impl Lowering<'_> {
             bounded: self.dag.collections[stage.input()].bounded,
             operator: Operator::Gate(Arc::new(Gate { sides })),
             route: None,
+            stable_input: false,
+            facts: self.facts_of_input(stage.input()),
         });
         gated
     }
 
-    fn view(&mut self, collection: CollectionId) -> TaskId {
+    /// A view has the name of the first stage that reads it.
+    fn view(&mut self, reader: &Vertex, collection: CollectionId) -> TaskId {
+        if let Some(&view) = self.views.get(&collection) {
+            return view;
+        }
+        let mut facts = self.facts_of_input(collection);
+        facts.extend(self.facts_of_windowing(self.dag.collections[collection].windowing));
         let input = Some(self.wire(collection).channel);
-        *self.views.entry(collection).or_insert_with(|| {
-            let operator = Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() });
-            let (name, bounded) =
-                (self.dag.collections[collection].id.clone(), self.dag.collections[collection].bounded);
-            self.plan.tasks.push(Task { name, input, outputs: Vec::new(), bounded, operator, route: None });
-            self.plan.tasks.len() - 1
-        })
+        self.views.insert(collection, self.plan.tasks.len());
+        self.plan.tasks.push(Task {
+            name: reader.name.clone(),
+            input,
+            outputs: Vec::new(),
+            bounded: self.dag.collections[collection].bounded,
+            operator: Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() }),
+            route: None,
+            stable_input: false,
+            facts,
+        });
+        self.plan.tasks.len() - 1
     }
 
     pub(super) fn stage(
@@ -71,7 +84,7 @@ impl Lowering<'_> {
             .map(|(member, port)| SideRead {
                 transform: member.id.clone(),
                 tag: port.tag.clone(),
-                view: self.view(port.collection),
+                view: self.view(stage, port.collection),
             })
             .collect();
         let kind = match members[0].call().map(|call| (call, &call.role)) {

@@ -3,6 +3,8 @@
 //! Every kind of state is a range of bags in one ordered map per window: a bag is one, a multimap has one for each
 //! map key, and an ordered list one for each sort key. A bundle writes in place and keeps an undo log.
 
+mod saved;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -16,7 +18,10 @@ use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
 
 use super::entries::Entry;
-use super::{PAGE_BYTES, continuation, fresh_token, position, spellings};
+use super::{PAGE_BYTES, fresh_token, page, position, spellings};
+
+/// A page of a bag takes no more once it has this much. A checkpoint rewrites whole pages.
+const BAG_PAGE_BYTES: usize = 16 << 10;
 
 /// Pages that each end where an append did, since values cannot be told apart.
 type Bag = Vec<Vec<u8>>;
@@ -35,6 +40,8 @@ struct Inner {
     undo: Vec<(Bytes, Vec<u8>, Undo)>,
     /// The number of the transaction that may write.
     fence: u64,
+    /// `None` until the first checkpoint.
+    touched: Option<saved::Touched>,
 }
 
 pub(crate) struct Store {
@@ -56,7 +63,10 @@ impl Store {
 
     pub fn commit(&mut self) {
         let mut inner = self.inner.lock();
-        (inner.undo, inner.fence) = (Vec::new(), inner.fence + 1);
+        inner.fence += 1;
+        for (window, key, undo) in std::mem::take(&mut inner.undo) {
+            inner.touch(window, key, &undo);
+        }
     }
 
     /// Also disowns what the SDK has cached, which may include the writes that are undone.
@@ -84,7 +94,10 @@ impl Store {
 
     pub fn forget(&mut self, window: &Window) {
         let mut inner = self.inner.lock();
-        spellings(window).iter().for_each(|spelling| drop(inner.windows.remove(&spelling[..])));
+        for spelling in spellings(window) {
+            let Some((window, cells)) = inner.windows.remove_entry(&spelling[..]) else { continue };
+            cells.into_iter().for_each(|(key, bag)| inner.touch(window.clone(), key, &Undo::Clear(bag)));
+        }
     }
 }
 
@@ -184,12 +197,7 @@ impl Inner {
         match request {
             Request::Get(get) => {
                 let bag = self.windows.get(window).and_then(|cells| cells.get(&key)).map_or(&[][..], |bag| bag);
-                let page = position(&get.continuation_token);
-                let data = bag.get(page).cloned().unwrap_or_default().into();
-                Response::Get(StateGetResponse {
-                    continuation_token: continuation(page.saturating_add(1), bag.len()),
-                    data,
-                })
+                Response::Get(page(bag, position(&get.continuation_token), |page, out| out.extend_from_slice(page)))
             }
             Request::Append(append) => {
                 self.append(window, key, &append.data);
@@ -239,9 +247,9 @@ impl Inner {
         let bag = cells.entry(key.clone()).or_default();
         let undo = Undo::Append(bag.len(), bag.last().map_or(0, Vec::len));
         match bag.last_mut() {
-            Some(page) if page.len() < PAGE_BYTES => page.extend_from_slice(data),
+            Some(page) if page.len() < BAG_PAGE_BYTES => page.extend_from_slice(data),
             _ => {
-                bag.reserve_exact(1);
+                bag.reserve_exact(bag.len().max(1) * usize::from(bag.len() == bag.capacity()));
                 bag.push(data.to_vec());
             }
         }
@@ -272,8 +280,10 @@ mod tests {
     use sponge_coders::put_varint;
     use sponge_proto::fn_api::state_key::{BagUserState, OrderedListUserState};
     use sponge_proto::fn_api::{OrderedListRange, StateAppendRequest, StateGetRequest};
+    use sponge_store::{Changes, Records};
 
     use super::*;
+    use crate::saved::{Groups, Tag};
 
     fn bag(key: u8) -> Type {
         Type::BagUserState(BagUserState { key: vec![key].into(), ..Default::default() })
@@ -296,10 +306,10 @@ mod tests {
     }
 
     #[test]
-    fn only_committed_writes_last() {
+    fn only_committed_writes_last_and_reach_a_checkpoint() {
         for seed in 0..50 {
             let (mut rng, mut store) = (fastrand::Rng::with_seed(seed), Store::default());
-            let mut committed = vec![Vec::<u8>::new(); 3];
+            let (mut committed, mut checkpoints) = (vec![Vec::<u8>::new(); 3], Vec::new());
             for _ in 0..10 {
                 let (transaction, mut written) = (store.begin(), committed.clone());
                 for _ in 0..rng.usize(..8) {
@@ -323,6 +333,15 @@ mod tests {
                 }
                 assert!(transaction.serve(bag(0), append(vec![1])).is_err(), "a finished attempt can still write");
                 assert!((0..3).all(|key| read(&store.begin(), &bag(key)) == committed[key as usize]), "seed {seed}");
+                if rng.u8(..3) == 0 {
+                    store.save(checkpoints.push_mut(Changes::default()));
+                    let mut restored = Store::default();
+                    for (key, page) in Records::after(&checkpoints).iter() {
+                        restored.load(&mut Tag::of(key).unwrap().1, page, &Groups::ALL).unwrap();
+                    }
+                    let restored = Vec::from_iter((0..3).map(|key| read(&restored.begin(), &bag(key))));
+                    assert!(restored == committed, "seed {seed}");
+                }
             }
         }
     }

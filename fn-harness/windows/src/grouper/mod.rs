@@ -1,5 +1,7 @@
 //! Groups values by key and window, under any strategy.
 
+mod saved;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use sponge_coders::Window;
 use sponge_coders::time::{self, Millis};
 
-use crate::{Clocks, Firing, Holds, Merging, PaneMachine, Strategy};
+use crate::{Clocks, Dirty, Firing, Holds, Merging, PaneMachine, Strategy};
 
 /// Encoded values, one after another.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -122,13 +124,14 @@ pub struct Grouper {
     crowded: BTreeSet<CellId>,
     compact_at: Option<usize>,
     dropped: u64,
+    dirty: Dirty<CellId>,
 }
 
 impl Grouper {
     /// A grouper with no windows. With `compact_at`, it reports cells with that many values as [`Self::crowded`].
     pub fn new(strategy: Strategy, compact_at: Option<usize>) -> Self {
-        let (cells, agenda, unmerged, crowded) = Default::default();
-        Self { strategy, cells, agenda, unmerged, crowded, compact_at, dropped: 0 }
+        let (cells, agenda, unmerged, crowded, dirty) = Default::default();
+        Self { strategy, cells, agenda, unmerged, crowded, compact_at, dropped: 0, dirty }
     }
 
     /// Adds a value to a window, or counts it as dropped if that has expired or closed.
@@ -218,8 +221,10 @@ impl Grouper {
         let (mut closed, mut first) = (None, true);
         for part in parts.into_iter().chain([merged.clone()]) {
             let Some(cell) = windows.remove(&part) else { continue };
+            let id = (key.clone(), part);
+            self.dirty.mark(&id);
             if let Some(filed) = cell.filed {
-                self.agenda.unfile(&(key.clone(), part), filed);
+                self.agenda.unfile(&id, filed);
             }
             if cell.machine.is_closed() {
                 closed = Some(cell.machine);
@@ -255,6 +260,7 @@ impl Grouper {
             if let Some(cell) = cell.filter(|cell| cell.filed.is_none()) {
                 let now = clocks.watermark.min(id.1.max_timestamp().saturating_add(1)).min(time::END - 1);
                 let filed = Filed { wake_at: [now, time::END, time::END], hold: cell.machine.hold(&id.1) };
+                self.dirty.mark(&id);
                 self.agenda.file(&id, filed);
                 cell.filed = Some(filed);
             }
@@ -269,6 +275,7 @@ impl Grouper {
 
     fn poll(&mut self, id: &CellId, clocks: &Clocks, emit: &mut impl FnMut(Fired<'_>) -> bool) -> bool {
         let (key, window) = id;
+        self.dirty.mark(id);
         let Some(windows) = self.cells.get_mut(key) else { unreachable!("the agenda names only live cells") };
         let Some(cell) = windows.get_mut(window) else { unreachable!("the agenda names only live cells") };
         if let Some(filed) = cell.filed.take() {

@@ -1,0 +1,35 @@
+//! What outlives a process: checkpoints and job records, as checksummed and versioned objects in a folder or in S3.
+//!
+//! The state of a lane is a set of *records*. Each checkpoint adds a *segment* with those that have changed, and a
+//! numbered [`Manifest`] that lists every segment still needed. A checkpoint exists once its manifest does.
+
+mod backend;
+mod envelope;
+mod log;
+mod manifest;
+mod objects;
+mod records;
+mod segment;
+
+pub use envelope::Format;
+pub use log::{LaneChanges, Log, Snapshot, TaskChanges};
+pub use manifest::{Ending, Identity, LaneState, Manifest, Segment, TaskState};
+pub use objects::Store;
+pub use records::{Changes, Records};
+
+/// Why the store did not do what was asked. Each is a sentence for the user.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StoreError {
+    /// It may work later.
+    #[error("The store cannot {0}.")]
+    Unavailable(String),
+    /// An object is not there.
+    #[error("{0} is missing.")]
+    Missing(String),
+    /// An object is damaged, or of an unknown version.
+    #[error("{0} cannot be read: {1}.")]
+    Unreadable(String, String),
+    /// This writer is no longer the one that owns the job.
+    #[error("Another service has taken over {0}.")]
+    Fenced(String),
+}

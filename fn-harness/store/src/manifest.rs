@@ -1,0 +1,104 @@
+//! What a checkpoint consists of, as protocol buffers.
+
+use bytes::Bytes;
+
+/// One checkpoint of a job.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Manifest {
+    /// Tells one run of one service from every other.
+    #[prost(string, tag = "1")]
+    pub(crate) writer: String,
+    /// Empty if the job starts from nothing, or has nothing left to keep.
+    #[prost(message, repeated, tag = "2")]
+    pub tasks: Vec<TaskState>,
+    /// Its committed metrics, as Beam's `MetricResults`.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub metrics: Bytes,
+    /// Whether it had been told to drain.
+    #[prost(bool, tag = "4")]
+    pub draining: bool,
+    /// Set once the job is over.
+    #[prost(message, optional, tag = "5")]
+    pub ending: Option<Ending>,
+}
+
+/// How a job ended.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Ending {
+    /// Beam's `JobState`.
+    #[prost(int32, tag = "1")]
+    pub state: i32,
+    /// Why, if it failed.
+    #[prost(string, tag = "2")]
+    pub cause: String,
+}
+
+/// Finds a task again in another plan.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct Identity {
+    /// The kind of its operator.
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    /// The name of its transform.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// How many tasks of that kind and name come before it.
+    #[prost(uint32, tag = "3")]
+    pub ordinal: u32,
+}
+
+/// One task in a checkpoint.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TaskState {
+    /// Which one.
+    #[prost(message, required, tag = "1")]
+    pub identity: Identity,
+    /// The watermark at its input.
+    #[prost(sint64, tag = "2")]
+    pub input_watermark: i64,
+    /// The watermark at its output.
+    #[prost(sint64, tag = "3")]
+    pub watermark: i64,
+    /// In a keyed task, these divide the key groups evenly and in order.
+    #[prost(message, repeated, tag = "4")]
+    pub lanes: Vec<LaneState>,
+}
+
+/// One lane in a checkpoint.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct LaneState {
+    /// Oldest first. A later record replaces an earlier one.
+    #[prost(message, repeated, tag = "1")]
+    pub state: Vec<Segment>,
+    /// The input that it has not committed; at most one.
+    #[prost(message, repeated, tag = "2")]
+    pub queue: Vec<Segment>,
+}
+
+/// Records in the order of their keys.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Segment {
+    /// The objects that hold them.
+    #[prost(string, repeated, tag = "1")]
+    pub(crate) parts: Vec<String>,
+    /// The last of them, if those are too few for an object of their own.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub(crate) rest: Bytes,
+    #[prost(uint64, tag = "3")]
+    pub(crate) bytes: u64,
+}
+
+impl Manifest {
+    fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.tasks.iter().flat_map(|task| &task.lanes).flat_map(|lane| lane.state.iter().chain(&lane.queue))
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &String> {
+        self.segments().flat_map(|segment| &segment.parts)
+    }
+
+    /// The size of its records.
+    pub fn bytes(&self) -> u64 {
+        self.segments().map(|segment| segment.bytes).sum()
+    }
+}

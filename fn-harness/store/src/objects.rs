@@ -1,0 +1,159 @@
+//! Reads and writes whole objects.
+
+use std::path::Path as FilePath;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{Format, StoreError, backend};
+
+/// No object is much larger, unless one record is.
+pub(crate) const PART_BYTES: usize = 16 << 20;
+/// The pause before a request is made again, at first and at most.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+
+type Complain = Arc<dyn Fn(&StoreError) + Send + Sync>;
+
+/// A folder of a store.
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    location: Arc<str>,
+    folder: Path,
+    complain: Option<Complain>,
+}
+
+impl Store {
+    /// `location` is a folder, or `s3://BUCKET/PREFIX`.
+    pub fn open(location: &str) -> Result<Self, StoreError> {
+        let objects = backend::open(location)
+            .map_err(|cause| StoreError::Unavailable(format!("be opened at {location}: {cause}")))?;
+        Ok(Self { objects, location: location.trim_end_matches('/').into(), folder: Path::default(), complain: None })
+    }
+
+    /// The folder `name` inside this one. No name leads out of it.
+    pub fn folder(&self, name: &str) -> Self {
+        Self { folder: self.path(name), ..self.clone() }
+    }
+
+    /// The same folder, where a request that may work later is made until it does. `complain` hears of each failure.
+    pub fn patient(&self, complain: impl Fn(&StoreError) + Send + Sync + 'static) -> Self {
+        Self { complain: Some(Arc::new(complain)), ..self.clone() }
+    }
+
+    /// Where `name` is, for people.
+    pub fn describe(&self, name: &str) -> String {
+        format!("{}/{}", self.location, self.path(name))
+    }
+
+    fn path(&self, name: &str) -> Path {
+        self.folder.parts().chain(Path::from(name).parts()).collect()
+    }
+
+    async fn request<T, F>(&self, verb: &str, name: &str, send: impl Fn(Path) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut pause = PAUSES.0;
+        loop {
+            let error = match send(self.path(name)).await {
+                Ok(answer) => return Ok(answer),
+                Err(Error::NotFound { .. }) if matches!(verb, "read" | "copy") => {
+                    return Err(StoreError::Missing(self.describe(name)));
+                }
+                Err(error) => StoreError::Unavailable(format!("{verb} {}: {error}", self.describe(name))),
+            };
+            self.complain.as_ref().ok_or_else(|| error.clone())?(&error);
+            tokio::time::sleep(pause).await;
+            pause = (2 * pause).min(PAUSES.1);
+        }
+    }
+
+    /// Writes an object, whole or not at all.
+    pub async fn put(&self, name: &str, format: Format, body: Bytes) -> Result<(), StoreError> {
+        let payload = &PutPayload::from_iter(format.seal(body));
+        self.request("write", name, |path| async move { self.objects.put(&path, payload.clone()).await.map(drop) })
+            .await
+    }
+
+    /// Returns false if the object may be there already, be it from an earlier try of this very call.
+    pub(crate) async fn create(&self, name: &str, format: Format, body: Bytes) -> Result<bool, StoreError> {
+        let payload = &PutPayload::from_iter(format.seal(body));
+        let create = |path| async move {
+            match self.objects.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
+                Err(Error::AlreadyExists { .. }) => Ok(false),
+                other => other.map(|_| true),
+            }
+        };
+        self.request("write", name, create).await
+    }
+
+    /// Reads an object, and checks it.
+    pub async fn get(&self, name: &str, format: Format) -> Result<Bytes, StoreError> {
+        let object = self.request("read", name, |path| async move { self.objects.get(&path).await?.bytes().await });
+        format.unseal(&object.await?).map_err(|cause| StoreError::Unreadable(self.describe(name), cause))
+    }
+
+    /// Reads an object that holds one message.
+    pub async fn read<T: prost::Message + Default>(&self, name: &str, format: Format) -> Result<T, StoreError> {
+        T::decode(self.get(name, format).await?)
+            .map_err(|error| StoreError::Unreadable(self.describe(name), error.to_string()))
+    }
+
+    /// Copies an object to the same name in another folder of this store.
+    pub(crate) async fn copy(&self, name: &str, to: &Self) -> Result<(), StoreError> {
+        self.request("copy", name, |path| async move { self.objects.copy(&path, &to.path(name)).await }).await
+    }
+
+    /// The names of the objects and folders directly in the folder `name`, in order.
+    pub async fn list(&self, name: &str) -> Result<Vec<String>, StoreError> {
+        let list = |path| async move { self.objects.list_with_delimiter(Some(&path)).await };
+        let found = self.request("list", name, list).await?;
+        let paths = found.objects.iter().map(|object| &object.location).chain(&found.common_prefixes);
+        let mut names: Vec<String> = paths.filter_map(Path::filename).map(Into::into).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Removes objects, as far as it can. What stays only takes room.
+    pub async fn remove(&self, names: impl IntoIterator<Item = String>) {
+        let paths: Vec<_> = names.into_iter().map(|name| Ok(self.path(&name))).collect();
+        self.objects.delete_stream(stream::iter(paths).boxed()).count().await;
+    }
+
+    /// Removes all that is in the folder `name`, as far as it can.
+    pub async fn clear(&self, name: &str) {
+        let found = self.objects.list(Some(&self.path(name))).map_ok(|object| object.location);
+        let paths: Vec<_> = found.try_collect().await.unwrap_or_default();
+        self.objects.delete_stream(stream::iter(paths).map(Ok).boxed()).count().await;
+    }
+
+    /// Stores a file of any size in the folder `name`, and returns the number of its parts.
+    pub async fn upload(&self, name: &str, path: &FilePath) -> Result<u32, StoreError> {
+        let unreadable = |error: std::io::Error| StoreError::Unreadable(path.display().to_string(), error.to_string());
+        let (mut file, mut parts) = (tokio::fs::File::open(path).await.map_err(unreadable)?, 0);
+        loop {
+            let mut part = Vec::new();
+            if (&mut file).take(PART_BYTES as u64).read_to_end(&mut part).await.map_err(unreadable)? == 0 {
+                return Ok(parts);
+            }
+            self.put(&format!("{name}/{parts}"), Format::FILE, part.into()).await?;
+            parts += 1;
+        }
+    }
+
+    /// Fetches what [`Self::upload`] has stored.
+    pub async fn download(&self, name: &str, parts: u32, path: &FilePath) -> Result<(), StoreError> {
+        let unwritable = |error| StoreError::Unavailable(format!("fetch {}: {error}", path.display()));
+        let mut file = tokio::fs::File::create(path).await.map_err(unwritable)?;
+        for part in 0..parts {
+            file.write_all(&self.get(&format!("{name}/{part}"), Format::FILE).await?).await.map_err(unwritable)?;
+        }
+        file.flush().await.map_err(unwritable)
+    }
+}

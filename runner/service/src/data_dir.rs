@@ -1,0 +1,37 @@
+//! The service's working folder. One that a killed service has left behind is removed by the next.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+const PREFIX: &str = "beam-sponge-";
+const LOCK: &str = "lock";
+
+pub struct WorkingFolder {
+    pub folder: TempDir,
+    _lock: File,
+}
+
+impl WorkingFolder {
+    /// Only in a `parent` that is the user's own choice does it look for what others have left.
+    pub fn create(parent: &Path, tidies: bool) -> io::Result<Self> {
+        std::fs::create_dir_all(parent)?;
+        for entry in tidies.then(|| parent.read_dir()).transpose()?.into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+                && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+            {
+                let _ = std::fs::remove_dir_all(entry.path());
+            }
+        }
+        let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
+        // It gets its name only once it is held. A file system without locks just never tidies.
+        let draft = folder.path().join("draft");
+        let lock = File::create(&draft)?;
+        if lock.try_lock().is_ok() {
+            std::fs::rename(draft, folder.path().join(LOCK))?;
+        }
+        Ok(Self { folder, _lock: lock })
+    }
+}
