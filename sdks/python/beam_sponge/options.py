@@ -47,6 +47,15 @@ class SpongeOptions(PipelineOptions):
             help="Seconds in which a backlog should be gone.",
         )
         parser.add_argument(
+            "--checkpoint_interval",
+            type=float,
+            help="Seconds between checkpoints, on a service that has a store. 0: none.",
+        )
+        parser.add_argument(
+            "--savepoint_path",
+            help="The savepoint to start from, as `beam-sponge jobs savepoint` prints it.",
+        )
+        parser.add_argument(
             "--local_cloud",
             action="store_true",
             help="Let the private service offload to a stand-in for AWS Lambda on this machine.",

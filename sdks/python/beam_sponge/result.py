@@ -24,6 +24,7 @@ from beam_sponge.progress import ProgressLine
 _LOGGER = logging.getLogger("beam_sponge")
 _RPC_SECONDS = 60
 _CANCEL_SECONDS = 30
+_RESTART_SECONDS = 300
 _PROGRESS_AFTER_SECONDS = 3.0
 _PROGRESS_EVERY_SECONDS = 0.5
 
@@ -35,7 +36,8 @@ class JobError(RuntimeError):
 class SpongeResult(PipelineResult):
     """Follows a job, logs its messages, and releases its `resources` when it ends.
 
-    A `tethered` job needs this process, so it is cancelled when the interpreter exits.
+    A `tethered` job needs this process, so it is cancelled when the interpreter exits. A service
+    that `may_restart` has the job in its store, so it is waited for when it goes away.
     """
 
     def __init__(
@@ -45,12 +47,14 @@ class SpongeResult(PipelineResult):
         resources: contextlib.ExitStack,
         *,
         tethered: bool,
+        may_restart: bool,
         start_failure: Future[str],
         progress: ProgressLine | None,
     ) -> None:
         super().__init__(PipelineState.STARTING)
         self.job_id = job_id
         self._service = service
+        self._may_restart = may_restart
         self._resources = resources
         self._progress = progress
         self._error: str | None = None
@@ -145,10 +149,7 @@ class SpongeResult(PipelineResult):
     def _follow(self) -> None:
         state = PipelineState.FAILED
         try:
-            request = job_api.JobMessagesRequest(job_id=self.job_id)
-            for event in self._service.GetMessageStream(request):
-                if event.HasField("message_response"):
-                    self._report(event.message_response)
+            self._read_messages()
             self._final_metrics = self._fetch_metrics()
             if not PipelineState.is_terminal(last := self.state):
                 raise JobError(f"its messages ended in state {last}")
@@ -165,6 +166,33 @@ class SpongeResult(PipelineResult):
             finally:
                 atexit.unregister(self._abandon)
                 self._finished.set()
+
+    def _read_messages(self) -> None:
+        while True:
+            try:
+                request = job_api.JobMessagesRequest(job_id=self.job_id)
+                for event in self._service.GetMessageStream(request):
+                    if event.HasField("message_response"):
+                        self._report(event.message_response)
+                return
+            except grpc.RpcError as error:
+                if not self._may_restart or error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
+            _LOGGER.warning("Waiting for the service of job %s to come back.", self.job_id)
+            self._await_service()
+
+    def _await_service(self) -> None:
+        request = job_api.GetJobStateRequest(job_id=self.job_id)
+        deadline = time.monotonic() + _RESTART_SECONDS
+        while True:
+            try:
+                left = deadline - time.monotonic()
+                self._service.GetState(request, timeout=left, wait_for_ready=True)
+                return
+            except grpc.RpcError as error:
+                # The request may have gone out on the connection that was breaking.
+                if error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
 
     def _report(self, message: job_api.JobMessage) -> None:
         if message.importance == job_api.JobMessage.JOB_MESSAGE_ERROR:

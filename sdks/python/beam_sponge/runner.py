@@ -67,7 +67,7 @@ class SpongeRunner(PipelineRunner):
                 local=on_this_machine and not (streams and sponge.local_cloud),
                 resources=resources,
                 start_failure=start_failure,
-                offloads=lambda: streams and _endpoint_offloads(options),
+                offloads=lambda: streams and _service_offers(options, "max_functions"),
             )
             if sponge.save_pipeline:
                 Path(sponge.save_pipeline).write_bytes(pipeline.SerializeToString())
@@ -83,6 +83,7 @@ class SpongeRunner(PipelineRunner):
                 job_id,
                 resources.pop_all(),
                 tethered=needs_our_workers or not options.view_as(PortableOptions).job_endpoint,
+                may_restart=_service_offers(options, "checkpoint_interval"),
                 start_failure=start_failure,
                 progress=ProgressLine(sys.stderr) if batch and sys.stderr.isatty() else None,
             )
@@ -113,10 +114,10 @@ def _is_streaming(pipeline: runner_api.Pipeline, options: PipelineOptions) -> bo
     )
 
 
-def _endpoint_offloads(options: PipelineOptions) -> bool:
-    """Whether the service at ``--job_endpoint`` has a cloud, and the job may use it."""
+def _service_offers(options: PipelineOptions, name: str) -> bool:
+    """Whether neither the job nor the service at ``--job_endpoint`` has that option at 0."""
     portable = options.view_as(PortableOptions)
-    if not portable.job_endpoint or options.view_as(SpongeOptions).max_functions == 0:
+    if not portable.job_endpoint or getattr(options.view_as(SpongeOptions), name) == 0:
         return False
     try:
         with _connect(portable.job_endpoint) as channel:
@@ -126,7 +127,7 @@ def _endpoint_offloads(options: PipelineOptions) -> bool:
     except grpc.RpcError:
         return False  # Submitting will fail too, and say why.
     defaults = {option.name: option.default_value for option in described.options}
-    return float(defaults.get("max_functions") or 0) > 0
+    return defaults.get(name, "0") != "0"
 
 
 def _is_loopback(endpoint: str) -> bool:
@@ -144,6 +145,7 @@ def _connect(endpoint: str) -> grpc.Channel:
             ("grpc.max_send_message_length", -1),
             ("grpc.max_receive_message_length", -1),
             ("grpc.max_metadata_size", 1 << 20),  # A refusal lists all of its reasons.
+            ("grpc.max_reconnect_backoff_ms", 1000),
             ("grpc.enable_http_proxy", int(not _is_loopback(endpoint))),
         ],
     )

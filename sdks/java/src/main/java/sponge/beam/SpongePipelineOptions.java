@@ -53,6 +53,16 @@ public interface SpongePipelineOptions extends StreamingOptions {
 
   void setRecoveryDeadline(Double seconds);
 
+  @Description("Seconds between checkpoints, on a service that has a store. 0: none.")
+  Double getCheckpointInterval();
+
+  void setCheckpointInterval(Double seconds);
+
+  @Description("The savepoint to start from, as `beam-sponge jobs savepoint` prints it.")
+  String getSavepointPath();
+
+  void setSavepointPath(String path);
+
   @Description("Lets the private service offload to a stand-in for AWS Lambda on this machine.")
   @Default.Boolean(false)
   boolean getLocalCloud();

@@ -31,6 +31,9 @@ public final class SpongeRegistrars {
       if (!isDeclaredElsewhere("getMaxBundleSize")) {
         options.add(SpongeBundleOptions.class);
       }
+      if (!isDeclaredElsewhere("isUpdate")) {
+        options.add(SpongeUpdateOptions.class);
+      }
       return options;
     }
 
