@@ -1,5 +1,6 @@
 # `make demo` and `make test` install what they need. They expect Rust and Python 3.11 or later;
-# the tests and the benchmarks also expect Go, and the tests a JDK and Maven.
+# the tests and the benchmarks also expect Go, and the tests a JDK and Maven. `make chaos` expects
+# micromamba, or SeaweedFS 4.18 or later at $(WEED).
 
 PYTHON ?= python3
 PRISM_VERSION := v2.77.0
@@ -8,6 +9,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(CURDIR)/.venv
 CACHE := $(CURDIR)/.cache
 PRISM ?= $(CACHE)/prism-$(PRISM_VERSION)/prism
+WEED ?= $(CACHE)/seaweedfs/bin/weed
 PYTEST := ci/offline $(VENV)/bin/python -m pytest
 
 export SPONGE_PYTHON := $(VENV)/bin/python
@@ -16,7 +18,7 @@ export AWS_EC2_METADATA_DISABLED := true
 
 .NOTPARALLEL:
 .PHONY: build demo test lint test-rust test-python test-java test-go test-aws conformance \
-	conformance-python conformance-java conformance-go package-test bench burst venv dev-build \
+	conformance-python conformance-java conformance-go package-test chaos bench burst venv dev-build \
 	setup-java setup-go setup-aws setup-burst
 
 build:
@@ -53,7 +55,7 @@ test-rust: venv dev-build
 		cargo test --locked --workspace --all-features
 
 test-python: venv dev-build
-	$(PYTEST) -m "not conformance"
+	$(PYTEST) -m "not conformance and not chaos"
 	ci/python/beam-suites quick
 
 test-java: setup-java dev-build
@@ -68,7 +70,7 @@ test-aws: setup-aws dev-build
 conformance: conformance-python conformance-java conformance-go
 
 conformance-python: venv dev-build
-	$(PYTEST)
+	$(PYTEST) -m "not chaos"
 	ci/python/beam-suites full
 
 conformance-java: setup-java dev-build
@@ -79,6 +81,10 @@ conformance-go: setup-go dev-build
 
 package-test: venv
 	CARGO_TARGET_DIR=$(TARGET) ci/package-test
+
+chaos: export SPONGE_WEED := $(WEED)
+chaos: venv dev-build $(WEED)
+	$(PYTEST) -m chaos
 
 # For example: make bench BENCH="--workloads sessions --scale 0.1"
 bench: export SPONGE_BIN := $(TARGET)/release/beam-sponge
@@ -121,3 +127,6 @@ $(VENV)/installed: ci/requirements.txt
 
 $(CACHE)/prism-$(PRISM_VERSION)/prism:
 	GOBIN=$(@D) go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(PRISM_VERSION)
+
+$(CACHE)/seaweedfs/bin/weed:
+	micromamba create --quiet --yes --prefix $(CACHE)/seaweedfs --channel conda-forge "seaweedfs>=4.18"

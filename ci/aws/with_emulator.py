@@ -18,14 +18,9 @@ sys.path.insert(0, str(TESTS))
 os.environ["PYTHONPATH"] = str(TESTS)
 
 from offload_support import Burst, Collect, Run, results, server  # noqa: E402
-from support import wait_for  # noqa: E402
+from support import free_port, wait_for  # noqa: E402
 
 PROGRAM = os.environ["SPONGE_BIN"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def listens(port):

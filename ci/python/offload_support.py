@@ -35,6 +35,18 @@ def server(*arguments, env=None):
         process.wait()
 
 
+def call(address, method, route, body=None):
+    """One of the stand-in's own routes."""
+    request = urllib.request.Request(
+        f"http://{address}/sponge/{route}",
+        data=None if body is None else json.dumps(body).encode(),
+        headers={"Content-Type": "application/json"},
+        method=method,
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return json.loads(reply.read() or "null")
+
+
 class Cloud(contextlib.ExitStack):
     """`local-cloud`, and a service of one slot that offloads to it."""
 
@@ -45,14 +57,7 @@ class Cloud(contextlib.ExitStack):
         self.endpoint = self.enter_context(serve)
 
     def call(self, method, route, body=None):
-        request = urllib.request.Request(
-            f"http://{self.address}/sponge/{route}",
-            data=None if body is None else json.dumps(body).encode(),
-            headers={"Content-Type": "application/json"},
-            method=method,
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            return json.loads(reply.read() or "null")
+        return call(self.address, method, route, body)
 
     def open_invocations(self):
         return sum(each["end"] is None for each in self.call("GET", "invocations"))
@@ -106,12 +111,19 @@ def toil(name, seconds):
 class Burst(beam.DoFn, beam.RestrictionProvider):
     """The numbers below `count`, due at `rate` a second from when `begin` is called.
 
-    Number n is in partition n % `partitions`. Reading it takes `cost` seconds.
+    Number n is in partition n % `partitions`. Reading it takes `cost` seconds. A source that is
+    `held` keeps its last number until `release` is called.
     """
 
-    def __init__(self, folder, count, rate, partitions=4, cost=0.0):
+    def __init__(self, folder, count, rate, partitions=4, cost=0.0, held=False):
         self._origin_file = Path(folder).absolute() / "origin"
         self._count, self._rate, self._partitions, self._cost = count, rate, partitions, cost
+        self._hold = self._origin_file.with_name("hold")
+        if held:
+            self._hold.touch()
+
+    def release(self):
+        self._hold.unlink()
 
     def read(self):
         return beam.Create(range(self._partitions), reshuffle=False) | beam.ParDo(self)
@@ -151,6 +163,9 @@ class Burst(beam.DoFn, beam.RestrictionProvider):
             watermark.set_watermark(due)
             if n < self._count and (early := float(due) - time.time()) > 0:
                 tracker.defer_remainder(Duration(early))
+                return
+            if n == self._count - 1 and self._hold.exists():
+                tracker.defer_remainder(Duration(0.05))
                 return
             if not tracker.try_claim(offset):
                 return

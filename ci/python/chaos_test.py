@@ -1,0 +1,122 @@
+"""Seeded faults against a stream with every kind of state, in a folder and in SeaweedFS's S3."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+import urllib.request
+from collections import Counter
+
+import psutil
+import pytest
+
+from durable_support import (
+    RATE,
+    DurableService,
+    every_kind_of_state,
+    expected_of_every_kind,
+    has_contact,
+)
+from offload_support import Burst, call, results, server
+from support import free_port, wait_for
+
+pytestmark = [pytest.mark.chaos, pytest.mark.timeout(600)]
+
+FAULTS = 25
+
+
+class SeaweedFs(contextlib.ExitStack):
+    """One server with the bucket `sponge`, for anyone."""
+
+    def __init__(self, folder):
+        super().__init__()
+        folder.mkdir()
+        ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+        flags = [f"-{name}.port={port}" for name, port in ports.items()]
+        flags += [f"-{name}.port.grpc={free_port()}" for name in ports]
+        flags += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", f"-dir={folder}"]
+        flags += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false"]
+        log = self.enter_context((folder / "log").open("w"))
+        command = [os.environ["SPONGE_WEED"], "server", "-s3", *flags]
+        self.process = self.enter_context(subprocess.Popen(command, cwd=folder, stderr=log))
+        self.callback(self.process.kill)
+        url = f"http://127.0.0.1:{ports['s3']}"
+        keys = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
+        self.env = {**keys, "AWS_ENDPOINT_URL_S3": url, "AWS_ALLOW_HTTP": "true"}
+        for path in ("sponge", "sponge/ready"):
+            wait_for(lambda path=path: self._put(f"{url}/{path}"), "SeaweedFS")
+
+    @staticmethod
+    def _put(url):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with contextlib.suppress(OSError):
+            return direct.open(urllib.request.Request(url, b"", method="PUT"), timeout=10).status
+
+
+def kill_one(rng, processes):
+    """Returns whether there was one."""
+    for process in rng.sample(processes, len(processes)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "beam_sponge.worker" in process.cmdline() and process.status() != "stopped":
+                process.kill()
+                return True
+    return False
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_fault_loses_or_doubles_an_element(tmp_path, seed):
+    rng, faults = random.Random(seed), Counter()
+    with contextlib.ExitStack() as stack:
+        enter, flags, env, s3 = stack.enter_context, [], {}, None
+        if seed % 2:
+            s3 = enter(SeaweedFs(tmp_path / "weed"))
+            flags, env = ["--store=s3://sponge/some/prefix"], s3.env
+        cloud = enter(server("local-cloud"))
+        service = enter(
+            DurableService(tmp_path / "data", f"--local-cloud={cloud}", *flags, env=env)
+        )
+
+        # Reading takes more than one slot, so the job offloads.
+        count = 30 * RATE
+        source = Burst(tmp_path, count, RATE, cost=0.012, held=True)
+        limits = ["--warm_functions=2", "--max_functions=2", "--bundle_retries=100"]
+        pipeline = service.pipeline("--streaming", *limits)
+        every_kind_of_state(pipeline, source)
+        run = service.run(pipeline)
+        source.begin()
+
+        def kill_service():
+            service.restart(slots=rng.randint(1, 2))
+            time.sleep(rng.uniform(0, 3))
+            return True
+
+        def stall_store():
+            s3.process.send_signal(signal.SIGSTOP)
+            time.sleep(rng.uniform(0.2, 1))
+            s3.process.send_signal(signal.SIGCONT)
+            return True
+
+        def kill_function():
+            return call(cloud, "POST", "strike", {"kind": "kill"})["sandbox"] is not None
+
+        def kill_sdk():
+            return kill_one(rng, service.processes())
+
+        kinds = [
+            kill_service,
+            kill_service,
+            kill_sdk,
+            kill_function,
+            *([stall_store] if s3 else []),
+        ]
+        while faults.total() < FAULTS:
+            time.sleep(rng.uniform(0, 1.5))
+            fault = rng.choice(kinds)
+            faults[fault.__name__] += fault()
+        print(dict(faults))
+        source.release()
+        wait_for(lambda: has_contact(run), "the service")
+        assert results(run) == expected_of_every_kind(count)
+        assert run.count("read_home") + run.count("read_away") == count
