@@ -180,7 +180,9 @@ impl Controller {
                     let limit = if most == self.policy.most { "the cap allows" } else { "the work can be spread over" };
                     reason += &format!("; {wanted} are wanted, but {limit} no more");
                 }
-                if let Some((_, used)) = self.shrunk.take().filter(|(at, _)| now - at < REGRET_WITHIN) {
+                if let Some((at, used)) = self.shrunk.take().filter(|(at, _)| now - at < REGRET_WITHIN) {
+                    // A stumble just after the last function went does not show that the VM needs one for good.
+                    let used = if from == 0 && now - at < HIGH_FOR { f64::INFINITY } else { used };
                     (self.hold, self.regret) = ((2.0 * self.hold).min(HOLD.1), Some((now, from, used)));
                 }
                 if self.baseline.is_none_or(|(functions, _)| self.growth_since(functions) >= PROOF.0) {

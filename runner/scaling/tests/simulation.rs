@@ -146,6 +146,15 @@ fn bursts_in_quick_succession_teach_it_to_wait() {
 }
 
 #[test]
+fn two_stumbles_do_not_keep_a_function_for_good() {
+    for second in (25..50).map(|tenths| 10.0 + f64::from(tenths) * TICK) {
+        let is_stumbling = |now: f64| [10.0, second].iter().any(|start| (*start..start + 0.3).contains(&now));
+        let trace = simulate(0, WORLD, 60.0, |now| if is_stumbling(now) { 3.0 * STEADY } else { STEADY });
+        assert_eq!(trace.at(59.0).0, 0, "{:?}", trace.decisions);
+    }
+}
+
+#[test]
 fn it_asks_for_no_more_than_the_cap_or_than_the_work_can_use() {
     for world in [World { most: 30, ..WORLD }, World { useful: 30, ..WORLD }] {
         let trace = simulate(0, world, 300.0, step(40.0));

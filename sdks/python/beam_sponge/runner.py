@@ -127,7 +127,7 @@ def _service_offers(options: PipelineOptions, name: str) -> bool:
     except grpc.RpcError:
         return False  # Submitting will fail too, and say why.
     defaults = {option.name: option.default_value for option in described.options}
-    return defaults.get(name, "0") != "0"
+    return str(defaults.get(name, "0")) != "0"
 
 
 def _is_loopback(endpoint: str) -> bool:
