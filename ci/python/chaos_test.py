@@ -28,7 +28,7 @@ FAULTS = 25
 
 
 class SeaweedFs(contextlib.ExitStack):
-    """One server with the bucket `sponge`, for anyone."""
+    """One server with the bucket `sponge`."""
 
     def __init__(self, folder):
         super().__init__()
@@ -40,19 +40,23 @@ class SeaweedFs(contextlib.ExitStack):
         flags += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false"]
         log = self.enter_context((folder / "log").open("w"))
         command = [os.environ["SPONGE_WEED"], "server", "-s3", *flags]
-        self.process = self.enter_context(subprocess.Popen(command, cwd=folder, stderr=log))
+        keys = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
+        weed = subprocess.Popen(command, cwd=folder, stderr=log, env={**os.environ, **keys})
+        self.process = self.enter_context(weed)
         self.callback(self.process.kill)
         url = f"http://127.0.0.1:{ports['s3']}"
-        keys = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
         self.env = {**keys, "AWS_ENDPOINT_URL_S3": url, "AWS_ALLOW_HTTP": "true"}
-        for path in ("sponge", "sponge/ready"):
-            wait_for(lambda path=path: self._put(f"{url}/{path}"), "SeaweedFS")
+        # A folder of the filer is a bucket.
+        bucket = f"http://127.0.0.1:{ports['filer']}/buckets/sponge"
+        wait_for(lambda: self._answers("PUT", f"{bucket}/ready", b"yes"), "the bucket")
+        wait_for(lambda: self._answers("GET", f"{url}/status"), "the S3 endpoint")
 
     @staticmethod
-    def _put(url):
+    def _answers(method, url, body=None):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        request = urllib.request.Request(url, body, {"Content-Type": "text/plain"}, method=method)
         with contextlib.suppress(OSError):
-            return direct.open(urllib.request.Request(url, b"", method="PUT"), timeout=10).status
+            return direct.open(request, timeout=10).status
 
 
 def kill_one(rng, processes):

@@ -24,6 +24,9 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long a loopback worker that is no longer needed has to connect.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
+/// How often a process is started that is killed from outside before it has connected.
+const STARTS: usize = 5;
+
 /// The choices of an any-of environment, quickest first.
 const PREFERENCE: [&str; 4] = [env::EXTERNAL, env::PROCESS, env::DEFAULT, env::DOCKER];
 
@@ -63,10 +66,14 @@ pub(crate) async fn supervise(shared: Arc<Shared>, worker: Arc<Worker>) {
 async fn run(shared: &Shared, worker: &Worker, choice: &pb::Environment) -> Result<(), String> {
     let mut launched = None;
     let connect = async {
-        let launched = launched.insert(launch(shared, worker, choice).await?);
-        tokio::select! {
-            () = worker.connected.cancelled() => Ok(()),
-            exit = launched.exited() => Err(format!("{exit} before it connected; its output says why.")),
+        let mut starts = 0;
+        loop {
+            let launched = launched.insert(launch(shared, worker, choice).await?);
+            let Some(exit) = worker.connected.run_until_cancelled(launched.exited()).await else { return Ok(()) };
+            starts += 1;
+            if starts == STARTS || !matches!(launched, Launched::Process(process) if process.was_killed) {
+                return Err(format!("{exit} before it connected; its output says why."));
+            }
         }
     };
     let given_up = async {

@@ -12,6 +12,8 @@ pub(crate) struct Process {
     child: Child,
     #[cfg(unix)]
     group: Option<u32>,
+    /// Whether it is known to have ended by SIGKILL.
+    pub was_killed: bool,
 }
 
 impl Process {
@@ -26,12 +28,19 @@ impl Process {
             #[cfg(unix)]
             group: child.id(),
             child,
+            was_killed: false,
         })
     }
 
     /// Waits for its end, and describes that.
     pub async fn exited(&mut self) -> String {
-        let how = self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        let status = self.child.wait().await;
+        #[cfg(unix)]
+        {
+            use std::os::unix::process::ExitStatusExt;
+            self.was_killed = status.as_ref().is_ok_and(|status| status.signal() == Some(libc::SIGKILL));
+        }
+        let how = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         format!("The SDK process {:?} ended ({how})", self.program)
     }
 
