@@ -16,6 +16,9 @@ PASSES = [
     "lift-windows",
     "sink-flattens",
     "fuse",
+    "insert-routers",
+    "insert-transients",
+    "insert-merges",
 ]
 
 
@@ -63,7 +66,7 @@ def test_the_passes_reshape_the_plan(saved):
     assert plans["expand-splittable"] != plans["lower-composites"]
     assert plans["extract-combiners"] != plans["expand-splittable"]
     assert plans["fuse"] != plans["sink-flattens"]
-    assert plan(saved) == plans["fuse"]
+    assert plan(saved) == plans[PASSES[-1]]
 
 
 def test_graphviz(saved):

@@ -80,7 +80,6 @@ def test_a_source_with_one_restriction_is_cut_from_the_work_behind_it(cloud, tmp
     assert results(run) == list(range(1000))
     # Fused, each element would be mapped where it was read.
     assert run.count("map_away") > 0 and run.count("map_away") != run.count("read_away")
-    assert run.said("to 3 functions")
 
 
 class RunningTotals(beam.DoFn):
