@@ -7,6 +7,7 @@ import os
 import pytest
 
 import no_downloads
+from offload_support import Cloud
 from support import Journal, Script, Service
 
 
@@ -36,6 +37,18 @@ def sponge(shared_service):
     """The shared service. A job that a failing test leaves running is cancelled."""
     yield shared_service
     shared_service.cancel_all()
+
+
+@pytest.fixture(scope="module")
+def shared_cloud():
+    with Cloud() as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def cloud(shared_cloud):
+    yield shared_cloud
+    shared_cloud.call("PUT", "faults", {})
 
 
 @pytest.fixture

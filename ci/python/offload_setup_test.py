@@ -12,18 +12,6 @@ from offload_support import Burst, Cloud, Collect, results
 from support import executable, wait_for
 
 
-@pytest.fixture(scope="module")
-def shared_cloud():
-    with Cloud() as cloud:
-        yield cloud
-
-
-@pytest.fixture
-def cloud(shared_cloud):
-    yield shared_cloud
-    shared_cloud.call("PUT", "faults", {})
-
-
 def overloaded(cloud, folder, *flags, count=300):
     source, pipeline = Burst(folder, count, 200, cost=0.012), cloud.pipeline(*flags)
     pipeline | source.read() | beam.ParDo(Collect())

@@ -13,18 +13,6 @@ from support import wait_for
 RATE = 200
 
 
-@pytest.fixture(scope="module")
-def shared_cloud():
-    with Cloud() as cloud:
-        yield cloud
-
-
-@pytest.fixture
-def cloud(shared_cloud):
-    yield shared_cloud
-    shared_cloud.call("PUT", "faults", {})
-
-
 def start(cloud, pipeline, source):
     run = cloud.run(pipeline)
     run.wait_until_it_says("warm.")
