@@ -54,6 +54,12 @@ impl Frame {
         self.times.len()
     }
 
+    /// About what its values and times take.
+    pub fn bytes(&self) -> usize {
+        let columns = self.columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+        columns.sum::<usize>() + self.times.values().inner().len()
+    }
+
     /// Other columns for the same rows.
     pub fn with(&self, columns: Vec<ArrayRef>) -> Self {
         Self { columns, times: self.times.clone(), place: self.place.clone() }
@@ -86,10 +92,10 @@ impl Frame {
         self.map(|column| Ok(filter.filter(column)?))
     }
 
-    /// The rows of each of `count` parts, in their order.
-    pub fn split(&self, parts: &[usize], count: usize) -> Result<Vec<Self>> {
-        if count == 1 {
-            return Ok(vec![self.clone()]);
+    /// The number and the rows of each of `count` parts that has any, in their order.
+    pub fn split(&self, parts: &[usize], count: usize) -> Result<Vec<(usize, Self)>> {
+        if parts.iter().all(|part| *part == parts[0]) {
+            return Ok(Vec::from_iter(parts.first().map(|&only| (only, self.clone()))));
         }
         let mut starts = vec![0; count + 1];
         parts.iter().for_each(|&part| starts[part + 1] += 1);
@@ -100,7 +106,8 @@ impl Frame {
             next[part] += 1;
         }
         let whole = self.take(rows)?;
-        Ok(starts.windows(2).map(|part| whole.slice(part[0], part[1] - part[0])).collect())
+        let spans = starts.windows(2).enumerate().filter(|(_, span)| span[0] < span[1]);
+        Ok(spans.map(|(part, span)| (part, whole.slice(span[0], span[1] - span[0]))).collect())
     }
 
     /// In the place of the first.

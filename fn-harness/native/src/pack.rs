@@ -8,19 +8,23 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Int64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use sponge_coders::time;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::frame::{self, Frame, Place};
-use crate::rows::{Encoder, Kind, beam_schema};
+use crate::rows::{Encoder, Kind, Slot, beam_schema};
 use crate::run::{Context, Run, Step};
 use crate::sql::Exprs;
 
 const VERSION: u8 = 1;
 /// The most lanes that a keyed transform can use.
 const SHARDS: usize = 64;
+/// About what a pack of a few columns takes besides their values.
+const HEADER_BYTES: usize = 2 << 10;
 /// A bundle sends what it has gathered once that is this much.
 const GATHERED_BYTES: usize = 8 << 20;
 
@@ -35,7 +39,8 @@ pub(crate) fn read_ipc(bytes: &[u8]) -> Result<RecordBatch> {
 }
 
 pub(crate) fn write(input: usize, frame: &Frame) -> Result<Vec<u8>> {
-    let (mut pack, mut columns) = (vec![VERSION, input.try_into()?], frame.columns.clone());
+    let (mut pack, mut columns) = (Vec::with_capacity(frame.bytes() / 16 * 17 + HEADER_BYTES), frame.columns.clone());
+    pack.extend([VERSION, input.try_into()?]);
     columns.push(Arc::new(frame.times.clone()));
     write_ipc(&frame::batch(columns, frame.len())?, &mut pack)?;
     Ok(pack)
@@ -56,7 +61,9 @@ pub(crate) fn binary(value: &[u8]) -> ArrayRef {
 /// One keyed element, at the earliest time of its rows.
 pub(crate) fn element(key: &[u8], input: usize, rows: &Frame) -> Result<Frame> {
     let earliest = arrow::compute::min(&rows.times).unwrap_or(time::MIN);
-    Ok(Frame::at(vec![binary(key), binary(&write(input, rows)?)], 1, earliest, &rows.place))
+    let pack = write(input, rows)?;
+    let offsets = OffsetBuffer::new(vec![0, pack.len().try_into().context("rows take over 2 GiB")?].into());
+    Ok(Frame::at(vec![binary(key), Arc::new(BinaryArray::new(offsets, pack.into(), None))], 1, earliest, &rows.place))
 }
 
 /// The keys, values and times of a frame of pairs.
@@ -70,29 +77,49 @@ pub(crate) fn divide(rows: &Frame, keys: &[ArrayRef], by_key: bool) -> Result<Ve
     if keys.is_empty() {
         return Ok(vec![(Vec::new(), rows.clone())]);
     }
-    // Beam's encoding never changes, so neither does a hash of it.
     let field = |(key, index): (&ArrayRef, u32)| Field::new(index.to_string(), key.data_type().clone(), true);
     let Kind::Row(slots, _) = Kind::of_schema(&beam_schema(&keys.iter().zip(0..).map(field).collect())?)? else {
         bail!("keys are no row")
     };
     let keys = keys.iter().zip(&slots).map(|(key, slot)| frame::cast(key, slot.field.data_type()));
-    let encoders =
-        keys.zip(&slots).map(|(key, slot)| Ok(Encoder::new(&slot.kind, &key?))).collect::<Result<Vec<_>>>()?;
-    let (mut names, mut parts, mut key) = (BTreeMap::new(), Vec::with_capacity(rows.len()), Vec::new());
-    for row in 0..rows.len() {
-        key.clear();
-        encoders.iter().zip(&slots).try_for_each(|(encoder, slot)| encoder.write_item(slot, row, &mut key))?;
-        let next = names.len();
-        parts.push(match by_key {
-            true => *names.entry(key.clone()).or_insert(next),
-            false => (xxhash_rust::xxh3::xxh3_64(&key) % SHARDS as u64) as usize,
-        });
-    }
+    let keys = keys.collect::<Result<Vec<_>>>()?;
     if !by_key {
-        names = (0..SHARDS).map(|shard| (vec![shard as u8], shard)).collect();
+        let mut hashes = vec![0; rows.len()];
+        keys.iter().zip(&slots).try_for_each(|(key, slot)| hash(key, slot, &mut hashes))?;
+        let shards = Vec::from_iter(hashes.into_iter().map(|hash| (hash % SHARDS as u64) as usize));
+        return Ok(rows.split(&shards, SHARDS)?.into_iter().map(|(shard, rows)| (vec![shard as u8], rows)).collect());
+    }
+    let encoders = Vec::from_iter(keys.iter().zip(&slots).map(|(key, slot)| Encoder::new(&slot.kind, key)));
+    let (mut names, mut parts) = (BTreeMap::new(), Vec::with_capacity(rows.len()));
+    for row in 0..rows.len() {
+        let (mut key, next) = (Vec::new(), names.len());
+        encoders.iter().zip(&slots).try_for_each(|(encoder, slot)| encoder.write_item(slot, row, &mut key))?;
+        parts.push(*names.entry(key).or_insert(next));
     }
     let frames = rows.split(&parts, names.len())?;
-    Ok(names.into_iter().map(|(name, part)| (name, frames[part].clone())).filter(|(_, rows)| rows.len() > 0).collect())
+    Ok(names.into_iter().map(|(name, part)| (name, frames[part].1.clone())).collect())
+}
+
+/// Mixes each value that is not null into the hash of its row. Like Beam's encodings, these hashes never change.
+fn hash(column: &ArrayRef, slot: &Slot, hashes: &mut [u64]) -> Result<()> {
+    fn mix(values: impl Iterator<Item = Option<impl AsRef<[u8]>>>, hashes: &mut [u64]) {
+        for (value, hash) in values.zip(hashes) {
+            *hash = value.map_or(*hash, |value| xxh3_64_with_seed(value.as_ref(), *hash));
+        }
+    }
+    match slot.kind {
+        Kind::Text => mix(column.as_string::<i32>().iter(), hashes),
+        Kind::Long => mix(column.as_primitive::<Int64Type>().iter().map(|it| it.map(i64::to_le_bytes)), hashes),
+        _ => {
+            let (encoder, mut encoded) = (Encoder::new(&slot.kind, column), Vec::new());
+            for (row, hash) in hashes.iter_mut().enumerate().filter(|(row, _)| column.is_valid(*row)) {
+                encoded.clear();
+                encoder.write(row, &mut encoded)?;
+                *hash = xxh3_64_with_seed(&encoded, *hash);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Turns the rows of one input into packs, keyed by shard.
@@ -115,7 +142,7 @@ struct Packing<'a> {
 
 impl Run for Packing<'_> {
     fn process(&mut self, frame: Frame, context: &mut Context<'_>) -> Result<()> {
-        self.bytes += frame.columns.iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
+        self.bytes += frame.bytes();
         for (key, rows) in divide(&frame, &self.packer.keys.evaluate(&frame)?, false)? {
             self.gathered.entry((frame.place.clone(), key)).or_default().push(rows);
         }

@@ -191,8 +191,7 @@ fn write_once(
         let hashes =
             keys.iter().zip(values).map(|(key, value)| xxhash_rust::xxh3::xxh3_64(key.or(value).unwrap_or_default()));
         let parts = frame.split(&Vec::from_iter(hashes.map(|hash| (hash % shards as u64) as usize)), shards)?;
-        let mut parts = parts.iter().enumerate().filter(|(_, rows)| rows.len() > 0);
-        parts.try_for_each(|(shard, rows)| context.emit(pack::element(shard.to_string().as_bytes(), 0, rows)?))
+        parts.iter().try_for_each(|(shard, rows)| context.emit(pack::element(shard.to_string().as_bytes(), 0, rows)?))
     });
     let (packs, numbered) = (graph.map("Send", pairs, Form::Pairs, send)?, [(crate::expand::OUTPUT, Form::Pairs)]);
     if graph.is_deterministic() {

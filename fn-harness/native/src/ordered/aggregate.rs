@@ -1,17 +1,20 @@
 //! Aggregate and Sort, which work on whole windows.
 
 use anyhow::{Result, ensure};
-use arrow::array::{ArrayRef, UInt32Array, make_comparator};
+use arrow::array::{ArrayRef, Int64Array, UInt32Array, make_comparator};
 use arrow::compute::{SortOptions, take_arrays};
 use sponge_coders::time::Millis;
 
-use super::gate::compare;
+use super::sort::compare;
 use super::windows::Windows;
 use super::{Machine, Order, Ready};
 use crate::expand::{Graph, Outputs, Transform, config};
 use crate::frame::{FRAME_ROWS, Frame};
 use crate::run::Context;
 use crate::sql::{Aggregation, Exprs, Grouping, Rowwise, Scope};
+
+/// The rows of the windows that are aggregated together, whose values then stay in the cache.
+const CLOSED_ROWS: usize = 12 << 10;
 
 config! {
     /// Aggregates each group: in Beam's windows, or in windows by count, age or punctuation.
@@ -69,16 +72,41 @@ struct Closed {
     times: Vec<Millis>,
 }
 
+impl Aggregator {
+    /// Gives the keys and the results of windows, and forgets them. The columns are those of `all` rows.
+    fn aggregate(
+        &self,
+        closed: &mut Closed,
+        keys: &[ArrayRef],
+        arguments: &[Vec<ArrayRef>],
+        all: &Frame,
+    ) -> Result<Frame> {
+        let [rows, samples] =
+            [&mut closed.rows, &mut closed.samples].map(|it| UInt32Array::from_iter_values(it.drain(..)));
+        let taken = arguments.iter().map(|columns| take_arrays(columns, &rows, None));
+        let mut table = self.grouping.table()?;
+        table.add_to(&taken.collect::<Result<Vec<_>, _>>()?, &closed.numbers, samples.len())?;
+        closed.numbers.clear();
+        let columns = [take_arrays(keys, &samples, None)?, table.results()?].concat();
+        Ok(Frame { columns, times: Int64Array::from_iter_values(closed.times.drain(..)), place: all.place.clone() })
+    }
+}
+
 impl Machine for Aggregator {
     fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
         let all = &ready.inputs[0].rows;
         let (keys, arguments) = (self.grouping.keys.evaluate(all)?, self.grouping.arguments(all)?);
-        let mut emit = |Closed { rows, numbers, samples, times }| {
-            let (rows, mut table) = (UInt32Array::from(rows), self.grouping.table()?);
-            let taken = arguments.iter().map(|columns: &Vec<ArrayRef>| take_arrays(columns, &rows, None));
-            table.add_to(&taken.collect::<Result<Vec<_>, _>>()?, &numbers, times.len())?;
-            let columns = [take_arrays(&keys, &UInt32Array::from(samples), None)?, table.results()?].concat();
-            context.emit(self.top.apply(Frame { columns, times: times.into(), place: all.place.clone() })?)
+        let (mut results, mut count) = (Vec::new(), 0);
+        let mut aggregate = |closed: &mut Closed, is_last: bool| {
+            if !closed.times.is_empty() {
+                count += closed.times.len();
+                results.push(self.aggregate(closed, &keys, &arguments, all)?);
+            }
+            if count >= FRAME_ROWS || is_last && count > 0 {
+                count = 0;
+                context.emit(self.top.apply(Frame::concat(&std::mem::take(&mut results))?)?)?;
+            }
+            Ok(())
         };
         let mut closed = Closed::default();
         let kept = self.windows.cut(ready, |rows, time| {
@@ -86,11 +114,9 @@ impl Machine for Aggregator {
             closed.numbers.resize(closed.rows.len(), closed.times.len());
             closed.samples.push(rows[0]);
             closed.times.push(time);
-            if closed.rows.len() < 4 * FRAME_ROWS { Ok(()) } else { emit(std::mem::take(&mut closed)) }
+            if closed.rows.len() < CLOSED_ROWS { Ok(()) } else { aggregate(&mut closed, false) }
         })?;
-        if !closed.times.is_empty() {
-            emit(closed)?;
-        }
+        aggregate(&mut closed, true)?;
         Ok(vec![kept])
     }
 

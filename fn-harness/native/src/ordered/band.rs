@@ -5,14 +5,12 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::Ready;
-use super::pairs::{Picks, Sparse};
-use crate::frame::{self, Frame, Place};
+use super::pairs::{Sparse, numbers};
+use crate::frame::{Frame, Place};
 use crate::sql::Scope;
 
 /// The most that are tested at once.
@@ -30,8 +28,15 @@ pub(super) struct Band {
     limits: [f64; 2],
 }
 
-/// `split` is the position of the first column of the right side, and `end` one past its last.
-pub(super) fn bands(scope: &Scope, condition: &Expr, [split, end]: [usize; 2]) -> Result<Vec<Band>> {
+impl Band {
+    /// Whether it has both limits, and so leaves few pairs.
+    pub fn is_closed(&self) -> bool {
+        self.limits.iter().all(|limit| limit.is_finite())
+    }
+}
+
+/// The narrowest comes first. `sides` are the positions of the columns of each.
+pub(super) fn bands(scope: &Scope, condition: &Expr, sides: &[Range<usize>; 2]) -> Result<Vec<Band>> {
     const ANY: f64 = f64::INFINITY;
     let mut found = Vec::new();
     for part in split_conjunction(condition) {
@@ -52,14 +57,12 @@ pub(super) fn bands(scope: &Scope, condition: &Expr, [split, end]: [usize; 2]) -
         }
     }
     found.sort_by(|a, b| (a.2[1] - a.2[0]).total_cmp(&(b.2[1] - b.2[0])));
-    let is_within = |expr: &Expr, columns: Range<usize>| {
-        scope.reads(expr).iter().all(|it| columns.contains(it)) && !expr.is_volatile()
-    };
+    let are_apart = |left, right| scope.is_within(left, &sides[0]) && scope.is_within(right, &sides[1]);
     let mut bands = Vec::new();
     for (a, b, [low, high]) in found {
         let (left, right, limits) = match () {
-            () if is_within(a, 0..split) && is_within(b, split..end) => (a, b, [low, high]),
-            () if is_within(b, 0..split) && is_within(a, split..end) => (b, a, [-high, -low]),
+            () if are_apart(a, b) => (a, b, [low, high]),
+            () if are_apart(b, a) => (b, a, [-high, -low]),
             () => continue,
         };
         let sides = [Sparse::new(scope, &[*left.clone()])?, Sparse::new(scope, &[*right.clone()])?];
@@ -84,13 +87,7 @@ fn constant(scope: &Scope, expr: &Expr) -> Option<f64> {
     numbers(&exprs.evaluate(&Frame::at(Vec::new(), 1, 0, &Place::GLOBAL)).ok()?[0]).ok()?.pop()
 }
 
-/// Null becomes NaN, which passes every band.
-fn numbers(column: &arrow::array::ArrayRef) -> Result<Vec<f64>> {
-    let column = frame::cast(column, &DataType::Float64)?;
-    Ok(column.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
-}
-
-/// The numbers of every band, for all rows of both sides.
+/// The numbers of every band, for all rows of both sides. NaN passes.
 pub(super) struct Columns {
     sides: [Vec<Vec<f32>>; 2],
     limits: Vec<[f64; 2]>,
@@ -99,15 +96,11 @@ pub(super) struct Columns {
 type Bounds = [[f32; 2]; MOST_BANDS];
 
 impl Columns {
-    pub fn new(bands: &[Band], ready: &Ready) -> Result<Self> {
-        let column = |band: &Band, side: usize| {
-            let (mut picks, count) = (Picks::new(2), ready.inputs[side].rows.len());
-            (picks.rows[side], picks.times) = ((0..count as u32).collect(), vec![0; count]);
-            let column = band.sides[side].exprs.evaluate(&band.sides[side].gather(ready, &picks)?)?;
-            Ok(numbers(&column[0])?.into_iter().map(|number| number as f32).collect())
-        };
-        let side = |side| bands.iter().map(|band| column(band, side)).collect::<Result<_>>();
-        Ok(Self { sides: [side(0)?, side(1)?], limits: bands.iter().map(|band| band.limits).collect() })
+    pub fn new(bands: &[Band], ready: &Ready) -> Self {
+        let column =
+            |band: &Band, side: usize| band.sides[side].numbers(ready, side).iter().map(|&it| it as f32).collect();
+        let sides = [0, 1].map(|side| bands.iter().map(|band| column(band, side)).collect());
+        Self { sides, limits: bands.iter().map(|band| band.limits).collect() }
     }
 
     /// What the numbers of the other side must be within, to match this row.

@@ -1,9 +1,7 @@
 //! Holds rows in state until they are ready, and keeps what a machine needs of those before them.
 
-use std::cmp::Ordering;
-
 use anyhow::{Context as _, Result};
-use arrow::array::{Array, BooleanArray, DynComparator, make_comparator};
+use arrow::array::BooleanArray;
 use sponge_coders::time::Millis;
 use sponge_coders::{Reader, Timer, Window};
 
@@ -11,7 +9,6 @@ use super::{Machine, Order, Ready};
 use crate::frame::{Frame, Place};
 use crate::pack;
 use crate::run::{Bag, Context, Run, Step};
-use crate::sql::Exprs;
 
 /// Packs that are not ready, packs that were kept, and the time that the timer is set for.
 pub(super) const BAGS: [&str; 3] = ["waiting", "kept", "due"];
@@ -30,18 +27,16 @@ impl Step for Gate {
 }
 
 impl Gate {
-    /// The rows of each input in a bag, and the number of its packs.
-    fn load(&self, bag: &Bag, place: &Place, context: &Context<'_>) -> Result<(Vec<Frame>, usize)> {
+    /// The packs of each input in a bag, behind an empty one.
+    fn load(&self, bag: &Bag, place: &Place, context: &Context<'_>) -> Result<Vec<Vec<Frame>>> {
         let mut inputs =
             Vec::from_iter(self.order.inputs.iter().map(|input| vec![Frame::empty(input.schema(), place)]));
-        let mut packs = 0;
         context.read(bag, |pack| {
             let (input, rows) = pack::read(pack, place)?;
             inputs.get_mut(input).context("the rows that were stored earlier have more inputs")?.push(rows);
-            packs += 1;
             Ok(())
         })?;
-        Ok((inputs.iter().map(|frames| Frame::concat(frames)).collect::<Result<_>>()?, packs))
+        Ok(inputs)
     }
 
     /// Makes sure that the timer fires by `time`.
@@ -56,6 +51,10 @@ impl Gate {
         context.append(&due, &time.to_be_bytes())?;
         context.set_timer(key, window, time)
     }
+}
+
+fn concat(inputs: Vec<Vec<Frame>>) -> Result<Vec<Frame>> {
+    inputs.into_iter().map(|packs| Frame::concat(&packs)).collect()
 }
 
 fn store(bag: &Bag, input: usize, rows: &Frame, context: &Context<'_>) -> Result<()> {
@@ -101,7 +100,10 @@ impl Run for &Gate {
         let ([waiting, kept, due], place) =
             (BAGS.map(|name| Bag::new(name, key, window)), Place::GLOBAL.within(window));
         let has_ended = watermark > window.max_timestamp();
-        let (mut new, _) = self.load(&waiting, &place, context)?;
+        let mut new = self.load(&waiting, &place, context)?;
+        // Often, no row is then out of order.
+        new.iter_mut().for_each(|packs| packs.sort_by_key(|rows| rows.times.values().first().copied()));
+        let mut new = concat(new)?;
         [&waiting, &due].into_iter().try_for_each(|bag| context.clear(bag))?;
         let mut next = window.max_timestamp();
         for (input, rows) in new.iter_mut().enumerate().filter(|_| !has_ended) {
@@ -111,9 +113,10 @@ impl Run for &Gate {
             store(&waiting, input, &later, context)?;
             *rows = rows.filter(&is_ready)?;
         }
-        let (old, packs) = self.load(&kept, &place, context)?;
+        let old = self.load(&kept, &place, context)?;
+        let packs = old.iter().map(|packs| packs.len() - 1).sum();
         let ends_at = has_ended.then(|| window.max_timestamp());
-        let ready = Ready { shard: key.into(), watermark, ends_at, ..self.order.arrange(old, &new)? };
+        let ready = Ready { shard: key.into(), watermark, ends_at, ..self.order.arrange(concat(old)?, &new)? };
         drop(new);
         let wanted = self.machine.advance(&ready, context)?;
         if has_ended {
@@ -122,29 +125,4 @@ impl Run for &Gate {
         keep(&kept, &ready, wanted, packs, context)?;
         self.wake(key, window, next, context)
     }
-}
-
-pub(super) fn compare(comparators: &[DynComparator], a: usize, b: usize) -> Ordering {
-    comparators.iter().map(|compare| compare(a, b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-}
-
-/// The input and row of every row: by time, by `ties`, by input, and then by all their values.
-pub(super) fn sort(inputs: &[Frame], ties: &[Exprs]) -> Result<Vec<(usize, u32)>> {
-    let comparator = |column: &dyn Array| make_comparator(column, column, Default::default());
-    let comparators = |frame: &Frame| frame.columns.iter().map(|it| comparator(it)).collect::<Result<Vec<_>, _>>();
-    let tie_columns = inputs.iter().zip(ties).map(|(rows, ties)| Ok(rows.with(ties.evaluate(rows)?)));
-    let all = Frame::concat(&tie_columns.collect::<Result<Vec<_>>>()?)?;
-    let (by_ties, by_values) = (comparators(&all)?, inputs.iter().map(comparators).collect::<Result<Vec<_>, _>>()?);
-    let places =
-        inputs.iter().enumerate().flat_map(|(input, rows)| (0..rows.len() as u32).map(move |row| (input, row)));
-    let places = Vec::from_iter(places);
-    let mut order = Vec::from_iter(all.times.values().iter().copied().zip(0usize..));
-    // Packs are mostly sorted already, and a stable sort finds such runs.
-    order.sort_by(|&(first, a), &(second, b)| {
-        first.cmp(&second).then_with(|| compare(&by_ties, a, b)).then_with(|| {
-            let ((input, a), (other, b)) = (places[a], places[b]);
-            input.cmp(&other).then_with(|| compare(&by_values[input], a as usize, b as usize))
-        })
-    });
-    Ok(order.into_iter().map(|(_, index)| places[index]).collect())
 }

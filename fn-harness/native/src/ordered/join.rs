@@ -74,8 +74,12 @@ impl Extent {
         Ok((count.is_some() || age.is_some()).then_some(extent))
     }
 
+    #[inline]
     fn at<'a>(self, now: Millis, rows: &'a [u32], times: &[Millis]) -> &'a [u32] {
         let rows = &rows[rows.len().saturating_sub(self.count)..];
+        if self.age == Millis::MAX {
+            return rows;
+        }
         &rows[rows.partition_point(|&row| times[row as usize] < now.saturating_sub(self.age))..]
     }
 }
@@ -106,7 +110,9 @@ impl Machine for Joiner {
             for &other in self.extents[1 - side].at(time, &sides[1 - side][group], times[1 - side]) {
                 picks.push(side, row, other, time);
             }
-            sides[side][group].push(row);
+            if self.extents[side].count > 0 {
+                sides[side][group].push(row);
+            }
             if picks.times.len() >= FRAME_ROWS {
                 self.combiner.flush(ready, &mut picks, context)?;
             }

@@ -5,12 +5,14 @@
 
 mod aggregate;
 mod band;
+mod formula;
 mod gate;
 mod join;
 mod marks;
 mod pairs;
 mod release;
 mod scale_join;
+mod sort;
 mod windows;
 
 use anyhow::{Result, ensure};
@@ -114,15 +116,11 @@ impl Order {
 
     /// Puts new rows in order, behind those that were kept.
     fn arrange(&self, kept: Vec<Frame>, new: &[Frame]) -> Result<Ready> {
-        let mut order = gate::sort(new, &self.ties)?;
-        let mut sorted = vec![Vec::new(); new.len()];
-        for (input, row) in &mut order {
-            sorted[*input].push(*row);
-            *row = (kept[*input].len() + sorted[*input].len() - 1) as u32;
-        }
+        let new = new.iter().zip(&self.ties).map(|(rows, ties)| sort::sort(rows, ties)).collect::<Result<Vec<_>>>()?;
+        let order = sort::merge(&new, &self.ties, kept.iter().map(Frame::len))?;
         let (mut groups, mut inputs) = (Groups::default(), Vec::new());
-        for (((kept, new), sorted), keys) in kept.into_iter().zip(new).zip(sorted).zip(&self.keys) {
-            let (count, new) = (kept.len(), new.take(sorted)?);
+        for ((kept, new), keys) in kept.into_iter().zip(new).zip(&self.keys) {
+            let count = kept.len();
             let rows = if count == 0 { new } else { Frame::concat(&[kept, new])? };
             inputs.push(Input { groups: groups.number(&keys.evaluate(&rows)?, rows.len())?, rows, kept: count });
         }

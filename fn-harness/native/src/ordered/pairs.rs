@@ -1,18 +1,16 @@
 //! Tests and emits combinations of one row from each input.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, NullArray, UInt32Array};
-use arrow::datatypes::Fields;
-use datafusion::common::ScalarValue;
+use arrow::array::{ArrayRef, AsArray, NullArray, UInt32Array};
+use arrow::datatypes::{DataType, Fields, Float64Type};
 use datafusion::logical_expr::Expr;
 use sponge_coders::time::Millis;
 
 use super::Ready;
 use crate::expand::Stream;
-use crate::frame::Frame;
+use crate::frame::{self, Frame};
 use crate::run::Context;
 use crate::sql::{Exprs, Scope};
 
@@ -41,6 +39,22 @@ impl Sparse {
         }
         Ok(Frame { columns, times: picks.times.clone().into(), place: ready.inputs[0].rows.place.clone() })
     }
+
+    /// For one number that depends on one side, its value in each row of that.
+    ///
+    /// All are NaN if it fails, since the whole condition may never have come to it.
+    pub fn numbers(&self, ready: &Ready, side: usize) -> Vec<f64> {
+        let (mut picks, count) = (Picks::new(2), ready.inputs[side].rows.len());
+        (picks.rows[side], picks.times) = ((0..count as u32).collect(), vec![0; count]);
+        let columns = self.gather(ready, &picks).and_then(|rows| self.exprs.evaluate(&rows));
+        columns.and_then(|columns| numbers(&columns[0])).unwrap_or_else(|_| vec![f64::NAN; count])
+    }
+}
+
+/// Null becomes NaN.
+pub(super) fn numbers(column: &ArrayRef) -> Result<Vec<f64>> {
+    let column = frame::cast(column, &DataType::Float64)?;
+    Ok(column.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
 }
 
 /// Combinations: for each input its row in each, and the time of each.
@@ -91,24 +105,6 @@ impl Combiner {
     pub fn passing(&self, ready: &Ready, picks: &Picks) -> Result<Vec<usize>> {
         let Some(filter) = &self.filter else { return Ok((0..picks.times.len()).collect()) };
         Ok(filter.exprs.test(&filter.gather(ready, picks)?)?.values().set_indices().collect())
-    }
-
-    /// Those of the `others` that pass the filter with one `row` of the opposite `side`. It copies none of them.
-    pub fn meeting(&self, ready: &Ready, side: usize, row: usize, others: Range<usize>) -> Result<Vec<usize>> {
-        let Some(filter) = &self.filter else { return Ok(others.collect()) };
-        let (mut columns, count) = (Vec::new(), others.len());
-        for (number, input) in ready.inputs.iter().enumerate() {
-            for column in &input.rows.columns {
-                columns.push(match filter.reads.contains(&columns.len()) {
-                    true if number == side => ScalarValue::try_from_array(column, row)?.to_array_of_size(count)?,
-                    true => column.slice(others.start, count),
-                    false => Arc::new(NullArray::new(count)) as ArrayRef,
-                });
-            }
-        }
-        let own = &ready.inputs[side].rows;
-        let verdicts = filter.exprs.test(&Frame::at(columns, count, own.times.value(row), &own.place))?;
-        Ok(verdicts.values().set_indices().map(|at| others.start + at).collect())
     }
 
     pub fn emit(&self, ready: &Ready, picks: &Picks, context: &mut Context<'_>) -> Result<()> {

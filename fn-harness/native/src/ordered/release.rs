@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::gate::{self, Gate};
+use super::sort::sort;
 use super::{Machine, Order, Ready};
 use crate::expand::{Graph, Outputs, Stream};
 use crate::frame::Frame;
@@ -14,9 +15,7 @@ pub(crate) fn sorted(frames: &[Frame]) -> Result<Vec<Frame>> {
     if frames.is_empty() {
         return Ok(Vec::new());
     }
-    let all = [Frame::concat(frames)?];
-    let order = gate::sort(&all, &[Exprs::default()])?;
-    Ok(all[0].take(order.into_iter().map(|(_, row)| row).collect())?.chunks().collect())
+    Ok(sort(&Frame::concat(frames)?, &Exprs::default())?.chunks().collect())
 }
 
 struct Release<F>(F);

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use sponge_coders::time::Millis;
 
 use super::band::{Band, Columns, bands};
+use super::formula::{Formula, Numbers};
 use super::pairs::{Combiner, Picks};
 use super::{Machine, Order, Ready};
 use crate::expand::{Graph, Outputs, Transform, config, millis};
@@ -20,8 +21,6 @@ const BLOCK: usize = 2048;
 const PROBES: usize = 1024;
 /// The pairs that the whole condition is tested on at once.
 const CANDIDATES: usize = 8192;
-/// With no band, a row that meets this many is tested against them where they lie.
-const DENSE: usize = 256;
 const MOST_THREADS: usize = 1024;
 
 config! {
@@ -43,17 +42,27 @@ impl Transform for ScaleJoin {
         let inputs = graph.left_and_right()?;
         let combiner = Combiner::new(&[("left", &inputs[0]), ("right", &inputs[1])], Some(&self.filter), self.select)?;
         let [left, right] = inputs.each_ref().map(|input| input.schema().fields().len());
-        let bands = bands(&combiner.scope, &combiner.scope.parse(&self.filter)?, [left, left + right])?;
+        let (condition, sides) = (combiner.scope.parse(&self.filter)?, [0..left, left..left + right]);
+        let mut bands = bands(&combiner.scope, &condition, &sides)?;
+        let is_narrow = bands.len() > 1 || bands.iter().any(Band::is_closed);
+        let formula = if is_narrow { None } else { Formula::new(&combiner.scope, condition, sides)? };
+        bands.retain(|_| formula.is_none());
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         ensure!((1..=MOST_THREADS).contains(&threads), "threads must be from 1 to {MOST_THREADS}");
         let (fields, age) = (combiner.fields(), millis("seconds", self.seconds)?);
-        Order::new(&inputs, &[&[], &[]], None)?.build(graph, fields, Comparer { combiner, bands, age, threads })
+        Order::new(&inputs, &[&[], &[]], None)?.build(
+            graph,
+            fields,
+            Comparer { combiner, bands, formula, age, threads },
+        )
     }
 }
 
 struct Comparer {
     combiner: Combiner,
     bands: Vec<Band>,
+    /// In the place of bands that would leave many pairs.
+    formula: Option<Formula>,
     age: Millis,
     threads: usize,
 }
@@ -71,7 +80,13 @@ type Match = (usize, u32);
 
 impl Comparer {
     /// The matches in the blocks of one thread.
-    fn compare(&self, thread: usize, probes: &[Probe], columns: &Columns, ready: &Ready) -> Result<Vec<Match>> {
+    fn compare(
+        &self,
+        thread: usize,
+        probes: &[Probe],
+        (columns, numbers): &(Columns, Option<Numbers<'_>>),
+        ready: &Ready,
+    ) -> Result<Vec<Match>> {
         let (mut matches, mut candidates, mut picks, mut passed) = (Vec::new(), Vec::new(), Picks::new(2), Vec::new());
         let mut decide = |candidates: &mut Vec<Match>, picks: &mut Picks| {
             matches.extend(self.combiner.passing(ready, picks)?.into_iter().map(|at| candidates[at]));
@@ -79,7 +94,7 @@ impl Comparer {
             picks.clear();
             anyhow::Ok(())
         };
-        let mut dense = Vec::new();
+        let mut registers = numbers.as_ref().map_or(Vec::new(), Numbers::registers);
         for side in [0, 1] {
             let own = probes.iter().enumerate().filter(|(_, probe)| probe.side == side);
             let own = Vec::from_iter(own.map(|(at, probe)| (at, probe, columns.bounds(side, probe.row as usize))));
@@ -88,11 +103,10 @@ impl Comparer {
             for block in blocks.filter(|block| block % self.threads == thread) {
                 for (at, probe, bounds) in &own {
                     let rows = probe.others.start.max(block * BLOCK)..probe.others.end.min((block + 1) * BLOCK);
-                    if self.bands.is_empty() && rows.len() >= DENSE {
-                        let met = self.combiner.meeting(ready, side, probe.row as usize, rows)?;
-                        dense.extend(met.into_iter().map(|other| (*at, other as u32)));
-                    } else if !rows.is_empty() {
-                        columns.scan(1 - side, rows, bounds, &mut passed);
+                    match numbers {
+                        _ if rows.is_empty() => continue,
+                        Some(numbers) => numbers.scan((side, probe.row as usize), rows, &mut registers, &mut passed),
+                        None => columns.scan(1 - side, rows, bounds, &mut passed),
                     }
                     for other in passed.drain(..) {
                         candidates.push((*at, other));
@@ -105,14 +119,14 @@ impl Comparer {
             }
         }
         decide(&mut candidates, &mut picks)?;
-        Ok([matches, dense].concat())
+        Ok(matches)
     }
 }
 
 impl Machine for Comparer {
     fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
-        let (columns, times) =
-            (Columns::new(&self.bands, ready)?, [0, 1].map(|side| ready.inputs[side].rows.times.values()));
+        let columns = (Columns::new(&self.bands, ready), self.formula.as_ref().map(|formula| formula.over(ready)));
+        let times = [0, 1].map(|side| ready.inputs[side].rows.times.values());
         let mut windows = [0, 1].map(|side| 0..ready.inputs[side].kept);
         let expire = |window: &mut Range<usize>, side: usize, now: Millis| {
             window.start +=

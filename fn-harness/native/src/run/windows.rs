@@ -42,14 +42,14 @@ fn assign(function: WindowFn, frame: &Frame) -> Result<Vec<Frame>> {
         current.1
     };
     let parts = Vec::from_iter(frame.times.values().iter().map(part_of));
-    let placed = |(frame, time): (Frame, i64)| {
+    let placed = |(part, frame): (usize, Frame)| {
         let (mut all, mut windows) = (Vec::new(), Vec::new());
-        function.assign(time, |window| all.push(window));
+        function.assign(starts[part], |window| all.push(window));
         iterable::put_count(&mut windows, all.len());
         all.iter().for_each(|window| window.write(&mut windows));
         (!all.is_empty()).then(|| Frame { place: Place { windows: windows.into(), ..frame.place }, ..frame })
     };
-    Ok(frame.split(&parts, starts.len())?.into_iter().zip(starts).filter_map(placed).collect())
+    Ok(frame.split(&parts, starts.len())?.into_iter().filter_map(placed).collect())
 }
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ type Coders = BTreeMap<String, pb::Coder>;
 
 /// No coder that a native transform takes is deeper, and one that contains itself is.
 const MOST_DEPTH: usize = 16;
+/// Large elements, such as packs, are read so few at a time that they stay in the cache.
+const FRAME_BYTES: usize = 256 << 10;
 
 /// The columns for the values of a coder: the fields of a row, or else the leaves of nested pairs.
 #[derive(Debug, Clone)]
@@ -107,7 +109,8 @@ impl Port {
         let mut decoders = Vec::from_iter(slots.iter().map(|slot| Decoder::new(&slot.kind)));
         let (mut times, mut parts, mut places) = (Vec::new(), Vec::new(), Vec::<(&[u8], &[u8])>::new());
         let (mut by_windows, mut part) = (HashMap::new(), 0);
-        while !reader.is_empty() && times.len() < most.min(FRAME_ROWS) {
+        let enough = reader.rest().len().saturating_sub(FRAME_BYTES);
+        while reader.rest().len() > enough && times.len() < most.min(FRAME_ROWS) {
             times.push(reader.timestamp()?);
             let place = (reader.span(|reader| self.windows.skip_list(reader))?, reader.span(Pane::read)?);
             if places.get(part) != Some(&place) {
@@ -127,7 +130,7 @@ impl Port {
         let frames = Frame { columns, times: times.into(), place: Place::GLOBAL }.split(&parts, places.len())?;
         let own = Bytes::copy_from_slice;
         let placed =
-            |(frame, (windows, pane))| Frame { place: Place { windows: own(windows), pane: own(pane) }, ..frame };
+            |((_, frame), (windows, pane))| Frame { place: Place { windows: own(windows), pane: own(pane) }, ..frame };
         Ok(frames.into_iter().zip(places).map(placed).collect())
     }
 

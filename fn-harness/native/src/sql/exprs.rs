@@ -1,13 +1,16 @@
 //! DataFusion's expressions, on frames.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit, TimestampMillisecondType};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 
@@ -107,6 +110,20 @@ impl Scope {
             "the time {text:?} is of type {found}, not a timestamp or a whole number of milliseconds"
         );
         Ok(exprs)
+    }
+
+    /// The same, with every cast spelt out.
+    pub fn coerce(&self, expr: Expr) -> Result<Expr> {
+        Ok(expr.rewrite(&mut TypeCoercionRewriter::new(&self.schema))?.data)
+    }
+
+    pub fn type_of(&self, expr: &Expr) -> Result<DataType> {
+        Ok(expr.get_type(&self.schema)?)
+    }
+
+    /// Whether `expr` depends on nothing but the columns at these positions.
+    pub fn is_within(&self, expr: &Expr, columns: &Range<usize>) -> bool {
+        self.reads(expr).iter().all(|it| columns.contains(it)) && !expr.is_volatile()
     }
 
     /// The positions of the columns that `expr` reads.
