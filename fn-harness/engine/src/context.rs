@@ -10,6 +10,7 @@ use sponge_coders::time::Millis;
 use sponge_plan::{Operator, Stage, TaskId};
 
 use crate::memory::Space;
+use crate::operators::polling::Polling;
 use crate::outbox::Outbox;
 use crate::sites::{Site, Trouble};
 use crate::state::{Pages, SideInput};
@@ -40,6 +41,7 @@ pub(crate) struct TaskContext {
     pub input: ElementCodec,
     pub outputs: Vec<OutputContext>,
     pub trouble: Mutex<Trouble>,
+    pub polling: Polling,
 }
 
 pub(crate) struct OutputContext {

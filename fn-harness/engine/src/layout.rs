@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sponge_coders::{ElementCodec, Header, KEY_GROUPS};
-use sponge_plan::{ChannelId, Operator, Plan, StageKind, Task, TaskId};
+use sponge_plan::{ChannelId, Operator, Plan, Stage, StageKind, Task, TaskId};
 
 use crate::Job;
 use crate::context::{JobContext, OutputContext, TaskContext};
+use crate::operators::polling::Polling;
 use crate::sites::Site;
 use crate::state::SideInput;
 
@@ -130,6 +131,7 @@ impl Layout {
             partitionings.dedup();
             OutputContext { codec: plan.channels[channel].codec.clone(), partitionings }
         };
+        let is_native = |stage: &Stage| plan.environments[stage.function.environment].is_native();
         let context = |(id, task): (TaskId, &Task)| {
             Arc::new(TaskContext {
                 shared: shared.clone(),
@@ -141,6 +143,7 @@ impl Layout {
                 input: input_codec(task),
                 outputs: task.outputs.iter().map(output).collect(),
                 trouble: Default::default(),
+                polling: Polling::new(matches!(&task.operator, Operator::Stage(stage) if is_native(stage))),
             })
         };
         Self { tasks: plan.tasks.iter().enumerate().map(context).collect(), shared, lanes, readers, tails }

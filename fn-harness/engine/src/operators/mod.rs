@@ -3,6 +3,7 @@
 mod emit;
 mod gate;
 mod late;
+pub(crate) mod polling;
 mod sealed;
 mod stateful;
 pub(crate) mod stateless;

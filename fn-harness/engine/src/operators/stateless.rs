@@ -12,6 +12,7 @@ use sponge_sdk_host::{Bundle, BundleError, Command, Event};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use super::polling::POLL_EVERY;
 use crate::JobError;
 use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
 use crate::metrics::count_elements;
@@ -20,8 +21,6 @@ use crate::sites::Site;
 use crate::state::BundleState;
 use crate::step::{Item, Queued, Step, compute};
 
-/// A source with nothing to read is asked again no sooner than this after it was last asked.
-const POLL_EVERY: Duration = Duration::from_millis(50);
 /// Smaller bundles of a source would be much overhead.
 const LEAST_TURN_BYTES: usize = 2 << 20;
 /// A source that is this many latency targets behind the clock is catching up.
@@ -59,8 +58,11 @@ pub(crate) async fn run(step: &mut Step, stage: &Arc<Stage>, sharing: Sharing) -
         retries.after((site, error), step, function).await?;
     }
     if is_source && step.read == 0 {
-        let rest = POLL_EVERY.min(step.task.shared.stage_budget).saturating_sub(started.elapsed());
+        let took = started.elapsed();
+        let rest = step.task.polling.interval(took).min(step.task.shared.stage_budget).saturating_sub(took);
         step.deferred.iter_mut().for_each(|(_, delay)| *delay = rest.max(*delay));
+    } else if is_source {
+        step.task.polling.on_read();
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The steps of a stateful stage whose elements are put in order.
 
-use std::mem::{replace, take};
+use std::mem::replace;
 
 use sponge_coders::Batch;
 use sponge_coders::time::{self, Millis};
@@ -18,6 +18,10 @@ pub(super) type Output = (Outbox, Vec<Attempted>, Vec<Unfinalized>);
 
 /// Each key costs round trips in each bundle, so a backlog goes in bundles about as large as it would unsorted.
 const MOST_ROWS: usize = 250_000;
+
+fn swap_output(step: &mut Step, (outbox, metrics, finalize): Output) -> Output {
+    (replace(&mut step.outbox, outbox), replace(&mut step.metrics, metrics), replace(&mut step.finalize, finalize))
+}
 
 impl Stateful {
     /// The watermark from which a row at this time is due.
@@ -66,15 +70,10 @@ impl Stateful {
         if rows.is_empty() {
             return Ok(());
         }
-        let released =
-            (replace(&mut step.outbox, step.task.outbox()), take(&mut step.metrics), take(&mut step.finalize));
+        let nothing = (step.task.outbox(), Vec::new(), Vec::new());
+        let released = swap_output(step, nothing);
         let ran = self.attempt(step, &rows, &[]).await;
-        let (outbox, metrics, finalize) = released;
-        let output = (
-            replace(&mut step.outbox, outbox),
-            replace(&mut step.metrics, metrics),
-            replace(&mut step.finalize, finalize),
-        );
+        let output = swap_output(step, released);
         step.counts.speculated += if is_early { rows.len() as u64 } else { 0 };
         match ran {
             Ok(_) => self.early.add(rows, &mut self.store, output),
