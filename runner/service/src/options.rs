@@ -194,7 +194,7 @@ impl JobOptions {
         };
         let start_timeout = Duration::from_secs_f64(SDK_START_TIMEOUT.read(options)?);
         let checkpoint_interval = Duration::try_from_secs_f64(CHECKPOINT_INTERVAL.read(options)?).ok();
-        let update = find(options, "update") == Some(&Kind::BoolValue(true)) || text(options, "update") == Some("true");
+        let update = is_on(options, "update")?;
         let savepoint_path = text(options, SAVEPOINT_PATH).map(String::from);
         if update && savepoint_path.is_some() {
             return Err(format!("The options update and {SAVEPOINT_PATH} exclude each other."));
@@ -246,12 +246,16 @@ fn traversal(options: &Struct) -> Result<Option<Traversal>, String> {
     }))
 }
 
+fn is_on(options: &Struct, name: &str) -> Result<bool, String> {
+    match (find(options, name), text(options, name)) {
+        (Some(Kind::BoolValue(true)), _) | (_, Some("true")) => Ok(true),
+        (None | Some(Kind::BoolValue(false)), _) | (_, Some("false")) => Ok(false),
+        _ => Err(format!("The option {name} takes true or false.")),
+    }
+}
+
 fn determinism(options: &Struct) -> Result<Option<Determinism>, String> {
-    let is_on = match (find(options, DETERMINISTIC), text(options, DETERMINISTIC)) {
-        (Some(Kind::BoolValue(true)), _) | (_, Some("true")) => true,
-        (None | Some(Kind::BoolValue(false)), _) | (_, Some("false")) => false,
-        _ => return Err(format!("The option {DETERMINISTIC} takes true or false.")),
-    };
+    let is_on = is_on(options, DETERMINISTIC)?;
     if let Some(name) = [STRATEGY, LATE_DATA_DIR].into_iter().find(|name| !is_on && text(options, name).is_some()) {
         return Err(format!("The option {name} needs the option {DETERMINISTIC}."));
     }
