@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kafka_support import Broker
-from sponge_order.measure import fill, latency, throughput
+from sponge_order.measure import fill, latency, throughput, warm_up
 
 _JITTER_SECONDS = 0.1
 
@@ -56,6 +56,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(Broker(Path(folder))) as broker,
     ):
+        warm_up(broker)
         for part in args.parts:
             _PARTS[part](broker)
 

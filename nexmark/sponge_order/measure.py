@@ -14,11 +14,28 @@ _RATE = 40
 _SETTLING_SECONDS, _SECONDS = 4, 16
 _BACKLOG = 10_000
 _PATIENCE = 600
+_WARMING_TRANSACTIONS = 500
 
 
 def _consumer(broker: Any) -> Consumer:
     settings = {"group.id": "bench", "isolation.level": "read_committed", "log_level": 0}
     return Consumer({"bootstrap.servers": broker.address, **settings})
+
+
+def warm_up(broker: Any) -> None:
+    """Has the broker compile the paths of a transaction, so that no job meets it cold."""
+    topic, consumer = broker.topic(1), _consumer(broker)
+    settings = {"transactional.id": topic, "linger.ms": 0, "retry.backoff.ms": 2}
+    producer = Producer({"bootstrap.servers": broker.address, **settings})
+    consumer.assign([TopicPartition(topic, 0, 0)])
+    producer.init_transactions(_PATIENCE)
+    for number in range(_WARMING_TRANSACTIONS):
+        producer.begin_transaction()
+        producer.produce(topic, b"")
+        position = [TopicPartition(topic, 0, number)]
+        producer.send_offsets_to_transaction(position, consumer.consumer_group_metadata())
+        producer.commit_transaction()
+    consumer.close()
 
 
 def _feed(broker: Any, topic: str, first: int, jitter: float) -> None:

@@ -18,15 +18,11 @@ from apache_beam.transforms.userstate import CombiningValueStateSpec
 from apache_beam.utils.timestamp import Duration
 
 from beam_sponge.program import find_program
+from sponge_schedule.work import compute, steps_in
 
 # The stream has so many elements in each tick, and each takes so many milliseconds.
-_TICK_SECONDS, _EACH_TICK, _MILLIS = 0.04, 8, 0.2
-_SETTLING_SECONDS, _SECONDS = 3, 10
-
-
-def compute(millis: float) -> int:
-    """About so many milliseconds of work, which is the same amount however long it takes."""
-    return sum(n * n for n in range(int(millis * 40_000)))
+_TICK_SECONDS, _EACH_TICK, _MILLIS = 0.04, 8, 0.5
+_SETTLING_SECONDS, _SECONDS = 3, 20
 
 
 def _note(file: Path, value: float) -> None:
@@ -65,13 +61,16 @@ class _Ticks(beam.DoFn, beam.RestrictionProvider):
 class _Serve(beam.DoFn):
     _SEEN = CombiningValueStateSpec("seen", sum)
 
-    def process(self, element: Any, file: Path, seen: Any = beam.DoFn.StateParam(_SEEN)) -> None:
-        seen.add(compute(_MILLIS) % 2)
+    def process(
+        self, element: Any, steps: int, file: Path, seen: Any = beam.DoFn.StateParam(_SEEN)
+    ) -> None:
+        seen.add(compute(steps) % 2)
         _note(file, time.time() - element[1])
 
 
 @dataclass(frozen=True)
 class _Phase:
+    p50_millis: float
     p99_millis: float
     batch_rate: float
     idle_share: float
@@ -92,6 +91,7 @@ def _service(policy: str) -> Iterator[list[str]]:
 def measure(folder: Path, policy: str) -> None:
     os.environ["SPONGE_PROFILES"] = "off"
     latencies, progress = folder / f"latencies-{policy}", folder / f"progress-{policy}"
+    steps = steps_in(_MILLIS)
     latencies.touch()
     progress.touch()
 
@@ -101,20 +101,24 @@ def measure(folder: Path, policy: str) -> None:
         time.sleep(_SETTLING_SECONDS)
         start, idle = time.time(), psutil.cpu_times_percent(_SECONDS).idle / 100
         waits, done = (_noted(file, start, start + _SECONDS) for file in (latencies, progress))
-        p99 = 1e3 * statistics.quantiles(waits, n=100)[98] if waits else 0
-        return _Phase(p99, len(done) / _SECONDS, idle)
+        p50, p99 = (1e3 * statistics.quantiles(waits, n=100)[n] if waits else 0 for n in (49, 98))
+        return _Phase(p50, p99, len(done) / _SECONDS, idle)
 
     with _service(policy) as flags:
         stream = beam.Pipeline(
             options=PipelineOptions([*flags, "--streaming", "--latency_target=0.05"])
         )
         ticks = stream | beam.Impulse() | beam.ParDo(_Ticks()).with_output_types(tuple[int, float])
-        ticks | beam.ParDo(_Serve(), latencies)
+        ticks | beam.ParDo(_Serve(), steps, latencies)
         tight = stream.run()
         alone = phase(latencies)
 
         batch = beam.Pipeline(options=PipelineOptions(flags))
-        batch | beam.Create(range(100_000)) | beam.Map(lambda _: _note(progress, compute(10)))
+        (
+            batch
+            | beam.Create(range(100_000))
+            | beam.Map(lambda _: _note(progress, compute(20 * steps)))
+        )
         hungry = batch.run()
         together = phase(progress)
         tight.cancel()
@@ -124,7 +128,8 @@ def measure(folder: Path, policy: str) -> None:
     before, after = alone.p99_millis, together.p99_millis
     print(
         f"{policy}: p99 {before:.1f} ms alone and {after:.1f} ms beside the batch job, "
-        f"{after / before:.2f}x. The stream leaves {alone.idle_share:.0%} of the cores, "
+        f"{after / before:.2f}x; p50 {alone.p50_millis:.1f} and {together.p50_millis:.1f} ms. "
+        f"The stream leaves {alone.idle_share:.0%} of the cores, "
         f"and the batch job gets {share:.0%} of that.",
         flush=True,
     )

@@ -10,32 +10,41 @@ from sponge_bench.timed import timed
 from sponge_nexmark import runners
 from sponge_nexmark.launch import launch
 from sponge_nexmark.queries import Query
-from sponge_schedule.neighbours import compute
+from sponge_schedule.work import compute, steps_in
 
-_PAGES = 2000
+_PAGES, _PAGE_MILLIS = 2000, 8
+_ROUNDS = 3
 _LIMIT_SECONDS = 300
 
 
-def fan_out(pipeline: beam.Pipeline) -> None:
+def fan_out(pipeline: beam.Pipeline, steps: str) -> None:
     pages = pipeline | beam.Create([_PAGES]) | "Pages" >> beam.FlatMap(lambda n: list(range(n)))
-    pages | "Render" >> beam.Map(lambda _: compute(2.5)) | beam.CombineGlobally(sum)
+    pages | "Render" >> beam.Map(lambda _: compute(int(steps))) | beam.CombineGlobally(sum)
 
 
 def compare_fan_out(folder: Path) -> None:
     os.environ["SPONGE_PROFILES"] = str(folder / "fan-out")
-    first, second = (timed(fan_out).seconds for _ in range(2))
+    steps = steps_in(_PAGE_MILLIS)
+    first, second = (timed(fan_out, steps).seconds for _ in range(2))
     print(f"Fan-out: {first:.1f} s, then {second:.1f} s; {first / second:.2f}x", flush=True)
 
 
 def compare_query(folder: Path, query: Query, mode: str, scale: float) -> None:
+    """If the profile changes the plan, the two plans take further turns."""
     profiles = folder / f"{query.name}-{mode}"
-    os.environ["SPONGE_PROFILES"] = str(profiles)
     flags = query.flags(mode, round(query.millions * 1e6 * scale))
-    first, second = (
-        launch(runners.SPONGE, flags, folder / "log", _LIMIT_SECONDS) for _ in range(2)
-    )
-    if failure := first.failure or second.failure:
-        raise RuntimeError(f"{query.name} has failed: {failure}")
-    (profile,) = (json.loads(file.read_text()) for file in profiles.iterdir())
-    plan = "another plan" if profile["was_advised"] else "the same plan"
-    print(f"{query.name}, {mode}: {plan}; {second.rate / first.rate:.2f}x the rate", flush=True)
+
+    def rate(where: Path | str) -> float:
+        os.environ["SPONGE_PROFILES"] = str(where)
+        run = launch(runners.SPONGE, flags, folder / "log", _LIMIT_SECONDS)
+        if run.failure:
+            raise RuntimeError(f"{query.name} has failed: {run.failure}")
+        return run.rate
+
+    pairs = [(rate(profiles), rate(profiles))]
+    is_advised = any(json.loads(file.read_text())["was_advised"] for file in profiles.glob("*"))
+    if is_advised:
+        pairs += [(rate("off"), rate(profiles)) for _ in range(_ROUNDS - 1)]
+    ratios = ", ".join(f"{second / first:.2f}x" for first, second in pairs)
+    plan = "another plan" if is_advised else "the same plan"
+    print(f"{query.name}, {mode}: {plan}; {ratios} the rate", flush=True)
