@@ -93,6 +93,7 @@ impl Transform for ReadKafka {
             shape,
             intake: Intake::new(schema, self.timestamp.as_deref(), self.error_output)?,
             open: Mutex::default(),
+            scout: Mutex::default(),
         };
         topics.check_replay(graph)?;
         graph.source(topics.is_bounded, &topics.intake.forms(), topics)

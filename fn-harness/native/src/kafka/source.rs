@@ -50,6 +50,8 @@ pub(super) struct Topics {
     pub shape: Shape,
     pub intake: Intake,
     pub open: Mutex<HashMap<(String, i32), Feed>>,
+    /// Asks for ends and partitions. On the connection of a feed, that would wait behind a fetch.
+    pub scout: Mutex<Option<Arc<Reader>>>,
 }
 
 /// A reader of one partition, which fetches ahead between bundles.
@@ -123,11 +125,19 @@ impl Topics {
         })
     }
 
+    fn scout(&self) -> Result<Arc<Reader>> {
+        let mut kept = self.scout.lock();
+        let scout = kept.clone().map_or_else(|| self.cluster.reader(None).map(Arc::new), Ok)?;
+        // Its errors would pile up.
+        while scout.poll(Duration::ZERO).is_some() {}
+        Ok(kept.insert(scout).clone())
+    }
+
     /// Restrictions for the partitions that a topic has gained, which begin at the watermark of its first.
-    fn look(&self, feed: &mut Feed, position: &mut Position) -> Vec<Backlog> {
+    fn look(&self, scout: &Reader, feed: &mut Feed, position: &mut Position) -> Vec<Backlog> {
         feed.looked = Instant::now();
         // A broker that is away is no failure, but nobody knows then that the partition is idle.
-        let Ok((_, end)) = feed.reader.fetch_watermarks(&position.topic, position.partition, LOOK_EVERY) else {
+        let Ok((_, end)) = scout.fetch_watermarks(&position.topic, position.partition, LOOK_EVERY) else {
             feed.quiet_since = feed.quiet_since.map(|_| Instant::now() + 2 * LOOK_EVERY);
             return Vec::new();
         };
@@ -135,7 +145,7 @@ impl Topics {
         if position.partition != 0 || self.is_bounded {
             return Vec::new();
         }
-        let Ok(metadata) = feed.reader.fetch_metadata(Some(&position.topic), LOOK_EVERY) else { return Vec::new() };
+        let Ok(metadata) = scout.fetch_metadata(Some(&position.topic), LOOK_EVERY) else { return Vec::new() };
         let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32).max(position.known);
         let gained = std::mem::replace(&mut position.known, count)..count;
         gained.map(|partition| (Position { partition, next: 0, ..position.clone() }, 0)).collect()
@@ -213,8 +223,11 @@ impl Topics {
     /// Reads at most as many records as are `left`, and takes them off.
     pub fn turn(&self, mut position: Position, left: &mut usize, context: &mut Context<'_>) -> Result<Vec<Backlog>> {
         let (mut feed, now) = (self.feed(&position)?, chrono::Utc::now().timestamp_millis());
-        let mut residuals =
-            if feed.looked.elapsed() >= LOOK_EVERY { self.look(&mut feed, &mut position) } else { Vec::new() };
+        let mut residuals = if feed.looked.elapsed() >= LOOK_EVERY {
+            self.look(&*self.scout()?, &mut feed, &mut position)
+        } else {
+            Vec::new()
+        };
         let (topic, partition) = (position.topic.clone(), position.partition);
         let messages =
             feed.poll(position.end, *left).with_context(|| format!("topic {topic:?}, partition {partition}"))?;

@@ -91,6 +91,7 @@ impl<const WITH_METADATA: bool> Transform for StockRead<WITH_METADATA> {
             shape,
             intake: Intake::new(shape.schema(), None, None)?,
             open: Mutex::default(),
+            scout: Mutex::default(),
         };
         topics.check_replay(graph)?;
         let is_limited = self.max_num_records.is_some() || self.max_read_time.is_some();
