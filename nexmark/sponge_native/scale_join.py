@@ -69,6 +69,7 @@ def compare(folder: Path, scale: float) -> bool:
     one, expected = _rate(folder, "band", "band", 1), summary(folder / "pairs")
     two = _rate(folder, "band", "band", 2)
     agree &= summary(folder / "pairs") == expected
+    _rate(folder, "circle", "circle", 2)
     _generate(folder, round(_ROWS * scale), is_skewed=True)
     skewed = _rate(folder, "band, skewed", "band", 2)
     print(f"Two threads against one: {two / one:.2f}x. Skewed against uniform: {skewed / two:.2f}x")
