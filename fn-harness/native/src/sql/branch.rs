@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use datafusion::common::DataFusionError;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use sponge_coders::time::{self, Millis};
 
@@ -46,6 +48,21 @@ impl Branch {
             grouping => Ok(Some(Self { table, rows: Rowwise::compile(rows)?, grouping: grouping.flatten() })),
         }
     }
+}
+
+/// Replaces each of the largest branches, always in the same order.
+pub(super) fn cut(
+    plan: LogicalPlan,
+    tables: &Tables,
+    mut replace: impl FnMut(Branch, LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<LogicalPlan> {
+    let mut visit = |node: LogicalPlan| match Branch::of(&node, tables)? {
+        Some(branch) => Ok(Transformed::new(replace(branch, node)?, true, TreeNodeRecursion::Jump)),
+        None => anyhow::Ok(Transformed::no(node)),
+    };
+    Ok(plan
+        .transform_down_with_subqueries(|node| visit(node).map_err(|error| DataFusionError::External(error.into())))?
+        .data)
 }
 
 /// How the output of a branch is divided.

@@ -24,6 +24,11 @@ pub(super) fn new_session() -> SessionState {
     let mut config = SessionConfig::new().with_target_partitions(1);
     config.options_mut().sql_parser.enable_ident_normalization = false;
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    // Such a filter would carry one window's values over to the next, which runs the same plan.
+    let optimizer = &mut config.options_mut().optimizer;
+    optimizer.enable_topk_dynamic_filter_pushdown = false;
+    optimizer.enable_join_dynamic_filter_pushdown = false;
+    optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     SessionStateBuilder::new().with_config(config).with_default_features().build()
 }
 

@@ -5,6 +5,7 @@ mod exprs;
 mod grouping;
 mod plans;
 mod query;
+mod rest;
 mod rowwise;
 
 use std::collections::BTreeMap;
