@@ -11,6 +11,7 @@ from kafka_support import Broker
 from sponge_order.measure import fill, latency, throughput, warm_up
 
 _JITTER_SECONDS = 0.1
+_STRATEGIES = ("buffer", "speculate")
 
 
 def _checkpoints(broker: Any) -> None:
@@ -24,7 +25,7 @@ def _checkpoints(broker: Any) -> None:
 
 def _strategies(broker: Any) -> None:
     for jitter in (0, _JITTER_SECONDS):
-        for name in ("buffer", "speculate"):
+        for name in _STRATEGIES:
             flags = [
                 "--deterministic",
                 f"--deterministic_strategy={name}",
@@ -35,11 +36,12 @@ def _strategies(broker: Any) -> None:
 
 def _throughput(broker: Any) -> None:
     backlog = fill(broker)
-    off, on = (
-        throughput(broker, backlog, ["--checkpoint_interval=1", *flags])
-        for flags in ([], ["--deterministic"])
-    )
-    print(f"Changes a second: {off:,.0f} without the mode, {on:,.0f} with it; {on / off:.2f}x")
+    flags = ["--checkpoint_interval=1"]
+    off = throughput(broker, backlog, flags)
+    for name in _STRATEGIES:
+        mode = ["--deterministic", f"--deterministic_strategy={name}"]
+        on = throughput(broker, backlog, flags + mode)
+        print(f"Changes a second: {off:,.0f} without the mode, {on:,.0f} with {name}", flush=True)
 
 
 _PARTS = {"throughput": _throughput, "checkpoints": _checkpoints, "strategies": _strategies}
@@ -48,6 +50,7 @@ _PARTS = {"throughput": _throughput, "checkpoints": _checkpoints, "strategies": 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="sponge_order", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=[*_PARTS])
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     # The workers that the service starts import the example, from another folder.
     folders = os.environ["PYTHONPATH"].split(os.pathsep)
@@ -57,7 +60,7 @@ def main() -> None:
         contextlib.closing(Broker(Path(folder))) as broker,
     ):
         warm_up(broker)
-        for part in args.parts:
+        for part in args.parts * args.rounds:
             _PARTS[part](broker)
 
 

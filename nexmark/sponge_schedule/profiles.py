@@ -23,10 +23,11 @@ def fan_out(pipeline: beam.Pipeline, steps: str) -> None:
 
 
 def compare_fan_out(folder: Path) -> None:
-    os.environ["SPONGE_PROFILES"] = str(folder / "fan-out")
     steps = steps_in(_PAGE_MILLIS)
-    first, second = (timed(fan_out, steps).seconds for _ in range(2))
-    print(f"Fan-out: {first:.1f} s, then {second:.1f} s; {first / second:.2f}x", flush=True)
+    for number in range(_ROUNDS):
+        os.environ["SPONGE_PROFILES"] = str(folder / f"fan-out-{number}")
+        first, second = (timed(fan_out, steps).seconds for _ in range(2))
+        print(f"Fan-out: {first:.1f} s, then {second:.1f} s; {first / second:.2f}x", flush=True)
 
 
 def compare_query(folder: Path, query: Query, mode: str, scale: float) -> None:
