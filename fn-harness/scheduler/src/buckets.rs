@@ -1,7 +1,7 @@
 //! Chooses the waiting work with the steepest slope, and then the least slack, without a sort.
 //!
-//! Slope and slack are rounded to powers of two, which gives a grid of cells. The way through them that work takes as
-//! it ages is known from its curve, and a timing wheel moves it along.
+//! Buckets are a grid. Its rows are slopes, rounded to powers of two. Its columns are the ticks at which slack runs out,
+//! so work stays in its bucket as it ages. A timing wheel moves it on at each knee of its curve.
 
 use std::sync::Arc;
 
@@ -9,40 +9,32 @@ use slab::Slab;
 
 use crate::Curve;
 use crate::chains::Chains;
+use crate::ring::{self, Ring};
 
-const SIDE: usize = 16;
-const CELLS: usize = SIDE * SIDE;
-/// Rows are slopes from this down, and the last is for none. Columns are slacks from a tick up.
+const ROWS: usize = 16;
+/// Rows are slopes from this down, and the last is for none.
 const STEEPEST: f64 = 256.0;
 const TICK: f64 = 0.001;
-const WHEEL: usize = 4096;
+const WHEEL: usize = ring::SIZE;
+/// Behind the columns for one turn of the wheel come those for more slack than that, and for work past its last knee.
+const LATER: usize = WHEEL;
+const NEVER: usize = WHEEL + 1;
+const COLUMNS: usize = WHEEL + 2;
 /// One choice in so many is of whatever has waited longest, so that nothing starves.
 const FAIR_EVERY: u64 = 16;
 
-fn cell(slope: f64, slack: f64) -> usize {
-    let class = |ratio: f64| (ratio.log2().ceil() as usize).min(SIDE - 2);
-    let row = if slope > 0.0 { class(STEEPEST / slope) } else { SIDE - 1 };
-    row * SIDE + if slack.is_finite() { class(slack / TICK) } else { SIDE - 1 }
+fn row(slope: f64) -> usize {
+    if slope > 0.0 { ((STEEPEST / slope).log2().ceil() as usize).min(ROWS - 2) } else { ROWS - 1 }
 }
 
-/// The cells that work under one curve passes through, each with the latency at which it leaves.
+/// The rows that work under one curve passes through, each with the latency at which it leaves.
 #[derive(Debug, Clone)]
 pub struct Course(Arc<[(f64, usize)]>);
 
 impl From<&Curve> for Course {
     fn from(curve: &Curve) -> Self {
-        let before = |knee: f64| (0..SIDE).map(move |class| knee - TICK * f64::from(1 << class)).chain([knee]);
-        let mut edges = Vec::from_iter(curve.knees().flat_map(before).filter(|&edge| edge > 0.0));
-        edges.sort_by(f64::total_cmp);
-        let (mut legs, mut start) = (Vec::<(f64, usize)>::new(), 0.0);
-        for end in edges.into_iter().chain([f64::INFINITY]) {
-            let within = if end.is_finite() { f64::midpoint(start, end) } else { start };
-            let cell = cell(curve.slope(within), curve.slack(within));
-            legs.pop_if(|last| last.1 == cell);
-            legs.push((end, cell));
-            start = end;
-        }
-        Self(legs.into())
+        let starts = [f64::NEG_INFINITY].into_iter().chain(curve.knees());
+        Self(curve.knees().chain([f64::INFINITY]).zip(starts.map(|start| row(curve.slope(start)))).collect())
     }
 }
 
@@ -58,8 +50,8 @@ struct Entry<T> {
 pub struct Buckets<T> {
     entries: Slab<Entry<T>>,
     cells: Chains,
-    /// A bit for each cell that may have entries.
-    filled: [u64; CELLS / 64],
+    /// For each row, the ticks that may have entries.
+    filled: [Ring; ROWS],
     /// By the tick of their next move. The last list holds those that are being moved.
     wheel: Chains,
     arrivals: Chains,
@@ -69,7 +61,7 @@ pub struct Buckets<T> {
 
 impl<T> Default for Buckets<T> {
     fn default() -> Self {
-        let (cells, wheel, arrivals) = (Chains::new(CELLS), Chains::new(WHEEL + 1), Chains::new(1));
+        let (cells, wheel, arrivals) = (Chains::new(ROWS * COLUMNS), Chains::new(WHEEL + 1), Chains::new(1));
         Self { entries: Slab::new(), cells, filled: Default::default(), wheel, arrivals, tick: 0, choices: 0 }
     }
 }
@@ -94,29 +86,37 @@ impl<T> Buckets<T> {
     }
 
     fn most_urgent(&mut self) -> Option<usize> {
-        for (word, bits) in self.filled.iter_mut().enumerate() {
-            while *bits != 0 {
-                match self.cells.first(64 * word + bits.trailing_zeros() as usize) {
-                    None => *bits &= *bits - 1,
+        self.filled.iter_mut().enumerate().find_map(|(row, filled)| {
+            let first = |column| self.cells.first(row * COLUMNS + column);
+            while let Some(column) = filled.first_from((self.tick + 1) as usize % WHEEL) {
+                match first(column) {
+                    None => filled.remove(column),
                     found => return found,
                 }
             }
-        }
-        None
+            first(LATER).or_else(|| first(NEVER))
+        })
     }
 
     fn place(&mut self, id: usize, now: f64) {
         let entry = &mut self.entries[id];
         let legs = &entry.course.0;
-        let (end, cell) = legs[legs.partition_point(|leg| leg.0 <= now - entry.origin).min(legs.len() - 1)];
-        self.cells.push(cell, id);
-        self.filled[cell / 64] |= 1 << (cell % 64);
-        if end.is_finite() {
-            entry.moves_at = (((entry.origin + end) / TICK).ceil() as u64).max(self.tick + 1);
-            self.wheel.push(entry.moves_at as usize % WHEEL, id);
-        } else {
-            self.wheel.remove(id);
+        let (end, row) = legs[legs.partition_point(|leg| leg.0 <= now - entry.origin).min(legs.len() - 1)];
+        if end.is_infinite() {
+            self.cells.push(row * COLUMNS + NEVER, id);
+            return self.wheel.remove(id);
         }
+        let due = (((entry.origin + end) / TICK).ceil() as u64).max(self.tick + 1);
+        let column = if due - self.tick > WHEEL as u64 {
+            entry.moves_at = due - WHEEL as u64;
+            LATER
+        } else {
+            entry.moves_at = due;
+            self.filled[row].insert(due as usize % WHEEL);
+            due as usize % WHEEL
+        };
+        self.cells.push(row * COLUMNS + column, id);
+        self.wheel.push(entry.moves_at as usize % WHEEL, id);
     }
 
     fn advance(&mut self, now: f64) {
@@ -156,17 +156,23 @@ mod tests {
                 buckets.push(now, latency, &courses[curve], (curve, now - latency));
                 continue;
             }
-            // A move may be up to a tick late.
-            let cells = |&(curve, origin): &(usize, f64)| {
-                let at = |ticks: f64| now - origin - ticks * TICK;
-                [0.0, 0.5, 1.0].map(|late| cell(curves[curve].slope(at(late)), curves[curve].slack(at(late))))
+            // A move may be up to a tick late, and slack is known to a tick.
+            let ranks = |&(curve, origin): &(usize, f64), error: i64| {
+                [0.0, 1.0].map(|late| {
+                    let latency = now - origin - late * TICK;
+                    let ticks = match curves[curve].slack(latency) / TICK {
+                        f64::INFINITY => 2 * WHEEL as i64,
+                        ticks => ticks.min(WHEEL as f64) as i64,
+                    };
+                    (row(curves[curve].slope(latency)), ticks + error)
+                })
             };
-            let best = waiting.iter().flat_map(|it| cells(it).into_iter().max()).min().unwrap();
+            let best = waiting.iter().flat_map(|it| ranks(it, 2).into_iter().max()).min().unwrap();
             let chosen = buckets.pop(now).unwrap();
             let position = waiting.iter().position(|it| *it == chosen).unwrap();
             match buckets.choices % FAIR_EVERY {
                 0 => assert_eq!(position, 0),
-                _ => assert!(cells(&chosen).into_iter().any(|cell| cell <= best), "{chosen:?} at {now}"),
+                _ => assert!(ranks(&chosen, 0).into_iter().any(|rank| rank <= best), "{chosen:?} at {now}"),
             }
             waiting.remove(position);
         }

@@ -7,6 +7,7 @@ mod buckets;
 mod chains;
 mod curve;
 mod quality;
+mod ring;
 mod trains;
 mod traversal;
 
