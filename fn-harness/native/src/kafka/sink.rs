@@ -1,6 +1,6 @@
 //! Writes keys and values to a topic, at least once.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use arrow::array::AsArray;
@@ -33,8 +33,9 @@ pub(super) fn send(writer: &Writer, topic: &str, rows: &Frame) -> Result<()> {
 /// Waits until Kafka has all that was queued. `message.timeout.ms` bounds that.
 pub(super) fn flush(writer: &Writer, topic: &str) -> Result<()> {
     // The writer's own flush polls for 100 ms at a time.
+    let started = Instant::now();
     while writer.in_flight_count() > 0 {
-        std::thread::sleep(Duration::from_millis(1));
+        std::thread::sleep((started.elapsed() / 16).clamp(Duration::from_micros(100), Duration::from_millis(5)));
     }
     let failure = writer.context().undelivered.lock().take();
     failure.map_or(Ok(()), |error| Err(error).with_context(|| format!("topic {topic:?}")))
