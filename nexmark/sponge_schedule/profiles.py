@@ -13,21 +13,28 @@ from sponge_nexmark.queries import Query
 from sponge_schedule.work import compute, steps_in
 
 _PAGES, _PAGE_MILLIS = 2000, 8
-_ROUNDS = 3
+_ROUNDS, _FAN_OUT_ROUNDS = 3, 5
 _LIMIT_SECONDS = 300
 
 
-def fan_out(pipeline: beam.Pipeline, steps: str) -> None:
+def fan_out(pipeline: beam.Pipeline, steps: str, by_hand: str = "") -> None:
     pages = pipeline | beam.Create([_PAGES]) | "Pages" >> beam.FlatMap(lambda n: list(range(n)))
+    if by_hand:
+        pages |= beam.Reshuffle()
     pages | "Render" >> beam.Map(lambda _: compute(int(steps))) | beam.CombineGlobally(sum)
 
 
 def compare_fan_out(folder: Path) -> None:
+    """A Reshuffle that is put in by hand shows what the machine's cores allow."""
     steps = steps_in(_PAGE_MILLIS)
-    for number in range(_ROUNDS):
+    for number in range(_FAN_OUT_ROUNDS):
         os.environ["SPONGE_PROFILES"] = str(folder / f"fan-out-{number}")
-        first, second = (timed(fan_out, steps).seconds for _ in range(2))
-        print(f"Fan-out: {first:.1f} s, then {second:.1f} s; {first / second:.2f}x", flush=True)
+        first, second, by_hand = (timed(fan_out, steps, it).seconds for it in ("", "", "yes"))
+        print(
+            f"Fan-out: {first:.1f} s, then {second:.1f} s; {first / second:.2f}x. "
+            f"With a Reshuffle: {by_hand:.1f} s",
+            flush=True,
+        )
 
 
 def compare_query(folder: Path, query: Query, mode: str, scale: float) -> None:
