@@ -11,6 +11,7 @@ CACHE := $(CURDIR)/.cache
 PRISM ?= $(CACHE)/prism-$(PRISM_VERSION)/prism
 WEED ?= $(CACHE)/seaweedfs/bin/weed
 NEXMARK_SUITE := PYTHONPATH=nexmark ci/offline $(VENV)/bin/python -m sponge_nexmark
+SETUPS := venv setup-java setup-go setup-aws setup-burst setup-nexmark
 PYTEST := ci/offline $(VENV)/bin/python -m pytest
 
 export SPONGE_PYTHON := $(VENV)/bin/python
@@ -23,10 +24,10 @@ DEV_CARGO := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
 	OPENSSL_NO_VENDOR=$(shell pkg-config --exists openssl 2>/dev/null && echo 1 || echo 0) cargo
 
 .NOTPARALLEL:
-.PHONY: build demo test lint test-rust test-python test-java test-go test-aws conformance \
+.PHONY: build demo test lint test-rust test-python test-java test-go test-aws test-nexmark conformance \
 	conformance-python conformance-java conformance-go conformance-workers package-test chaos bench \
 	bench-batch bench-scale bench-paths bench-native bench-schedule bench-order burst nexmark nexmark-peers \
-	venv dev-build setup-java setup-go setup-aws \
+	venv dev-build setup setup-java setup-go setup-aws \
 	setup-burst setup-nexmark setup-kafka fuzz
 
 build:
@@ -44,9 +45,13 @@ demo: venv
 	@echo; echo "== A live stream of sensor readings, averaged in windows of two seconds"
 	$(SPONGE_PYTHON) examples/streaming_sensors.py --runner=beam_sponge.SpongeRunner
 
-test: lint test-rust test-python test-java test-go test-aws
+test: setup lint test-rust test-python test-java test-go test-aws test-nexmark
 
-lint: venv setup-java setup-go setup-aws setup-burst setup-nexmark dev-build
+# Downloads go on beside the build.
+setup:
+	$(MAKE) $(SETUPS) setup-kafka & $(MAKE) dev-build; built=$$?; wait $$! && exit $$built
+
+lint: $(SETUPS) dev-build
 	cargo fmt --all --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -63,7 +68,7 @@ test-rust: venv dev-build
 		$(DEV_CARGO) test --locked --workspace --all-features
 
 test-python: venv setup-kafka dev-build
-	$(PYTEST) -m "not conformance and not chaos"
+	$(PYTEST) -m "not conformance and not chaos" --numprocesses=2 --dist=loadscope
 	ci/python/beam-suites quick
 
 test-java: setup-java dev-build
@@ -74,6 +79,9 @@ test-go: setup-go dev-build
 
 test-aws: setup-aws dev-build
 	ci/aws/run test
+
+test-nexmark: setup-nexmark dev-build
+	$(NEXMARK_SUITE) check --queries q0 --modes batch
 
 conformance: conformance-python conformance-java conformance-go conformance-workers
 
