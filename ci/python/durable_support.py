@@ -19,10 +19,10 @@ KEYS = 20
 
 
 class DurableService:
-    """`beam-sponge serve` with a data folder, on a port that it keeps over restarts."""
+    """`beam-sponge serve` with a data folder unless that is None, on a port that it keeps over restarts."""
 
-    def __init__(self, folder, *flags, env=None):
-        self.folder, self.store = folder, folder / "store"
+    def __init__(self, folder, *flags, env=None, cwd=None):
+        self.folder, self.store, self._cwd = folder, folder and folder / "store", cwd
         self.endpoint = f"127.0.0.1:{free_port()}"
         self._flags, self._mark = flags, uuid.uuid4().hex
         ours = {"SPONGE_PYTHON_MAIN": "beam_sponge.worker", "SERVICE_MARK": self._mark}
@@ -37,9 +37,12 @@ class DurableService:
         self.stop(signal.SIGKILL)
 
     def start(self, slots=1):
-        flags = [f"--listen={self.endpoint}", f"--data-dir={self.folder}", f"--slots={slots}"]
+        flags = [f"--listen={self.endpoint}", f"--slots={slots}"]
+        flags += [f"--data-dir={self.folder}"] if self.folder else []
         command = [find_program(), "serve", *flags, *self._flags]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=self._env)
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=self._env, cwd=self._cwd
+        )
         assert self.process.stdout.readline().startswith("Listening on")
 
     def stop(self, how):
@@ -77,6 +80,10 @@ class DurableService:
 
     def run(self, pipeline):
         return Run(pipeline, self.endpoint)
+
+    def logs(self, job_id):
+        command = [find_program(), "jobs", "logs", job_id, f"--endpoint={self.endpoint}"]
+        return subprocess.run(command, capture_output=True, text=True).stdout
 
     def savepoint(self, job_id):
         command = [find_program(), "jobs", "savepoint", job_id, f"--endpoint={self.endpoint}"]

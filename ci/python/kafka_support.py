@@ -15,8 +15,9 @@ USER, PASSWORD = "reader", "open sesame"
 
 
 class Broker:
-    def __init__(self, folder):
-        self.address, self.secure_address, quorum = (f"127.0.0.1:{free_port()}" for _ in range(3))
+    def __init__(self, folder, port=None):
+        self.address = f"127.0.0.1:{port or free_port()}"
+        self.secure_address, quorum = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.certificate, key = certify(folder)
         (folder / "both.pem").write_bytes(key.read_bytes() + self.certificate.read_bytes())
         login = "org.apache.kafka.common.security.plain.PlainLoginModule"
