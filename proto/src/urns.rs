@@ -124,6 +124,13 @@ pub mod state_key {
 }
 
 /// What a pipeline may require of its runner.
+pub mod annotation {
+    /// On a native source: what it reads, in words. Its positions mean nothing for anything else.
+    pub const READS: &str = "sponge:reads:v1";
+    /// On a native step: a line for each position that it commits outside the job.
+    pub const COMMITS: &str = "sponge:commits:v1";
+}
+
 pub mod requirement {
     /// The service adds this to the pipeline of a job that asks for the mode.
     pub const DETERMINISTIC: &str = "sponge:requirement:deterministic:v1";

@@ -16,6 +16,9 @@ use crate::sites::{Site, Trouble};
 use crate::state::{Pages, SideInput};
 use crate::{Job, JobError};
 
+/// How long a bundle of a stream may stand still, unless its job says otherwise.
+const USUAL_BUNDLE_TIMEOUT: Duration = Duration::from_secs(600);
+
 pub(crate) struct JobContext {
     pub job: Arc<Job>,
     /// The executors on the VM, by environment.
@@ -29,6 +32,8 @@ pub(crate) struct JobContext {
     /// Whether a `TestStream` drives the job. Its processing time then stands still between events, and a task
     /// starts only when those before it are idle, so that results do not depend on bundles or slots.
     pub lockstep: bool,
+    /// Whether it is a stream that no `TestStream` drives.
+    pub is_live: bool,
 }
 
 pub(crate) struct TaskContext {
@@ -42,6 +47,8 @@ pub(crate) struct TaskContext {
     pub outputs: Vec<OutputContext>,
     pub trouble: Mutex<Trouble>,
     pub polling: Polling,
+    /// For a group, the triggered views that are told for which keys it fires.
+    pub key_readers: Vec<TaskId>,
 }
 
 pub(crate) struct OutputContext {
@@ -67,6 +74,13 @@ impl TaskContext {
     pub fn may_speculate(&self) -> bool {
         let is_wanted = self.shared.job.settings.determinism.as_ref().is_some_and(|mode| mode.speculates);
         is_wanted && !self.bounded && !self.shared.lockstep && !self.stable_input
+    }
+
+    /// How long a bundle may make no progress before it is given up.
+    pub fn hang_limit(&self) -> Option<Duration> {
+        let usual = (!self.bounded).then_some(USUAL_BUNDLE_TIMEOUT);
+        let limit = self.shared.job.settings.bundle_timeout.or(usual).filter(|limit| !limit.is_zero())?;
+        Some(self.trouble.lock().hang_limit(limit))
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> JobError {

@@ -11,7 +11,8 @@ use sponge_sdk_host::{Bundle, BundleError, Event};
 
 use crate::JobError;
 use crate::context::TaskContext;
-use crate::lease::{Attempt, Retries, Success, unreadable};
+use crate::lease::{Attempt, Success, unreadable};
+use crate::retries::{Health, Retries};
 use crate::sites::{Duty, Site};
 use crate::step::Step;
 
@@ -64,6 +65,7 @@ impl Questions {
             match answered {
                 Ok((answers, successes)) => {
                     successes.into_iter().for_each(|success| success.commit(step));
+                    retries.succeed(&step.task);
                     return Ok(answers);
                 }
                 Err(failure) => retries.after(failure, step, function).await?,
@@ -84,7 +86,7 @@ pub(crate) async fn call<T>(
     loop {
         match run(task, home, function, input.clone()).await.and_then(|(output, _)| read(&output).map_err(unreadable)) {
             Ok(result) => return Ok(result),
-            Err(error) => retries.on_vm(error, task, function).await?,
+            Err(error) => retries.on_vm(error, task, Health::Untried, function).await?,
         }
     }
 }

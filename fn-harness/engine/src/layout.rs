@@ -1,6 +1,6 @@
 //! How a plan is divided into lanes. The coordinator and its workers each work this out, with the same result.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,6 +107,7 @@ impl Layout {
         let views = plan.tasks.iter().enumerate().filter_map(|(id, task)| {
             let Operator::View(view) = &task.operator else { return None };
             let side = SideInput::new(view.strategy.clone(), input_codec(task).window, task.bounded, job.space.clone());
+            let side = side.behind_group(plan.group_before(id).is_some());
             Some((id, Arc::new(side.sorted(job.settings.determinism.is_some()))))
         });
         let tails: Vec<_> = plan.tasks.iter().map(|task| tail(task, &readers)).collect();
@@ -122,6 +123,7 @@ impl Layout {
             views: views.collect(),
             stage_budget,
             lockstep,
+            is_live: !lockstep && plan.is_stream(),
             job,
         });
 
@@ -132,6 +134,10 @@ impl Layout {
             OutputContext { codec: plan.channels[channel].codec.clone(), partitionings }
         };
         let is_native = |stage: &Stage| plan.environments[stage.function.environment].is_native();
+        let mut key_readers = HashMap::<_, Vec<_>>::new();
+        for (view, group) in (0..plan.tasks.len()).filter_map(|view| Some((view, plan.group_before(view)?))) {
+            key_readers.entry(group).or_default().push(view);
+        }
         let context = |(id, task): (TaskId, &Task)| {
             Arc::new(TaskContext {
                 shared: shared.clone(),
@@ -144,6 +150,7 @@ impl Layout {
                 outputs: task.outputs.iter().map(output).collect(),
                 trouble: Default::default(),
                 polling: Polling::new(matches!(&task.operator, Operator::Stage(stage) if is_native(stage))),
+                key_readers: key_readers.remove(&id).unwrap_or_default(),
             })
         };
         Self { tasks: plan.tasks.iter().enumerate().map(context).collect(), shared, lanes, readers, tails }

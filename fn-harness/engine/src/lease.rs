@@ -2,7 +2,6 @@
 //!
 //! Each attempt has a session of its own, which is its fence: once that is dropped, nothing of the attempt arrives.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,18 +11,16 @@ use sponge_plan::{Function, Stage};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Outcome, Session};
 use tokio::time::Instant;
 
-use crate::JobError;
 use crate::cluster::Receipt;
 use crate::context::TaskContext;
-use crate::metrics::Attempted;
+use crate::metrics::{Attempted, count_all_elements};
 use crate::outbox::Outbox;
+use crate::retries::transforms_of;
 use crate::sites::{Duty, Shift, Site};
 use crate::step::Step;
+use crate::watchdog::{Alarm, Watchdog};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-const FIRST_RETRY_AFTER: Duration = Duration::from_millis(10);
-/// The most transforms that a failure names.
-const NAMES: usize = 12;
 
 /// One try at a bundle.
 pub(crate) struct Attempt {
@@ -34,6 +31,8 @@ pub(crate) struct Attempt {
     shift: Shift,
     /// When a function that has not finished is given up on.
     overdue_at: Option<Instant>,
+    function: Arc<Function>,
+    watchdog: Watchdog,
 }
 
 /// An attempt that has succeeded, and no longer keeps its site busy.
@@ -49,6 +48,8 @@ impl Attempt {
     pub fn start(task: &Arc<TaskContext>, site: &Arc<Site>, duty: Duty, bundle: Bundle) -> Self {
         let (job, shift) = (&task.shared.job, site.begin(duty));
         Self {
+            function: bundle.function.clone(),
+            watchdog: Watchdog::new(task.hang_limit(), task.bounded, shift.started),
             metrics: job.metrics.attempt(Some(bundle.function.clone())),
             session: site.start(bundle),
             next_progress: shift.started + PROGRESS_EVERY,
@@ -69,7 +70,14 @@ impl Attempt {
         loop {
             let until = self.overdue_at.map_or(self.next_progress, |at| at.min(self.next_progress));
             match tokio::time::timeout_at(until, self.session.events.recv()).await {
-                Ok(Some(Event::Progress(metrics))) => self.metrics.update(metrics),
+                Ok(Some(Event::Progress(metrics))) => {
+                    self.watchdog.on_count(count_all_elements(&metrics), Instant::now());
+                    self.metrics.update(metrics);
+                }
+                Ok(Some(event @ (Event::Data { .. } | Event::Timers { .. }))) => {
+                    self.watchdog.on_progress(Instant::now());
+                    return event;
+                }
                 Ok(Some(event)) => return event,
                 Ok(None) => return Event::Finished(Err(BundleError::Failed("The executor went away.".into()))),
                 Err(_) if self.overdue_at == Some(until) => {
@@ -78,9 +86,37 @@ impl Attempt {
                     return Event::Finished(Err(BundleError::Failed("The function was too slow.".into())));
                 }
                 Err(_) => {
+                    if let Err(hung) = self.check_progress() {
+                        return Event::Finished(Err(hung));
+                    }
                     self.next_progress = Instant::now() + PROGRESS_EVERY;
                     self.send(Command::Progress);
                 }
+            }
+        }
+    }
+
+    /// Names a bundle that stands still, and in the end gives it up with its SDK process.
+    fn check_progress(&mut self) -> Result<(), BundleError> {
+        let (site, now) = (&self.shift.site, Instant::now());
+        // A function has its own limit, and so has an SDK that is starting.
+        if site.is_function || !site.is_warm() {
+            self.watchdog.on_progress(now);
+        }
+        match self.watchdog.check(now) {
+            None => Ok(()),
+            Some(Alarm::Stalled(time)) => {
+                let (names, seconds) = (transforms_of(&self.function), time.as_secs());
+                let limit = self.task.hang_limit();
+                let end = limit.map(|it| format!(" After {} s it is tried again (bundle_timeout).", it.as_secs()));
+                let end = end.unwrap_or_default();
+                (self.task.shared.job.warn)(format!("A bundle of {names} has made no progress for {seconds} s.{end}"));
+                Ok(())
+            }
+            Some(Alarm::Hung(time)) => {
+                self.task.trouble.lock().on_hang(time);
+                site.restart();
+                Err(BundleError::Failed(format!("It hung for {} s (bundle_timeout).", time.as_secs())))
             }
         }
     }
@@ -137,72 +173,6 @@ impl Unfinalized {
             self.task.name
         ));
     }
-}
-
-/// Where an attempt failed, and why.
-pub(crate) type Failure = (Arc<Site>, BundleError);
-
-/// Counts the failures of a bundle.
-#[derive(Default)]
-pub(crate) struct Retries(usize);
-
-impl Retries {
-    /// Readies `step` for another attempt after a failure at `site`, or gives up. Only those on the VM count.
-    pub async fn after(
-        &mut self,
-        (site, error): Failure,
-        step: &mut Step,
-        function: &Function,
-    ) -> Result<(), JobError> {
-        if !site.is_function {
-            return self.on_vm(error, &step.task, function).await;
-        }
-        // A function that is still there has reported an error of the job's own code, which may need what it lacks.
-        if site.is_usable() {
-            step.sites.clear();
-            if step.task.trouble.lock().on_failure() {
-                let names = suspects(function, &error.to_string());
-                (step.task.shared.job.warn)(format!(
-                    "Bundles of {names} keep failing in functions, so their stage stays on the VM for a minute:\n{error}"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits until the next attempt, or gives up.
-    pub async fn on_vm(&mut self, error: BundleError, task: &TaskContext, function: &Function) -> Result<(), JobError> {
-        let job = &task.shared.job;
-        self.0 += 1;
-        let (names, attempts) = (suspects(function, &error.to_string()), job.settings.bundle_retries.saturating_add(1));
-        match error {
-            BundleError::Fatal(cause) => Err(JobError::Failed(cause)),
-            BundleError::Failed(cause) if self.0 >= attempts => {
-                Err(JobError::Failed(format!("A bundle of {names} failed, on attempt {0} of {0}:\n{cause}", self.0)))
-            }
-            BundleError::Failed(cause) => {
-                let is_summary = |line: &&str| line.starts_with(|first: char| !first.is_whitespace());
-                let summary = cause.lines().rfind(is_summary).unwrap_or_default();
-                (job.warn)(format!(
-                    "A bundle of {names} failed on attempt {} of {attempts}; retrying: {summary}",
-                    self.0
-                ));
-                tokio::time::sleep(FIRST_RETRY_AFTER * (1 << self.0.min(9))).await;
-                Ok(())
-            }
-        }
-    }
-}
-
-/// The transform that Python blames for `cause`, or else all that were fused.
-fn suspects(function: &Function, cause: &str) -> String {
-    if let Some((blamed, _)) = cause.rsplit_once("[while running '").and_then(|(_, rest)| rest.split_once("']")) {
-        return format!("{blamed:?}");
-    }
-    let transforms = function.descriptor.transforms.values().filter(|transform| !transform.environment_id.is_empty());
-    let names: BTreeSet<_> = transforms.map(|transform| format!("{:?}", transform.unique_name)).collect();
-    let more = names.len().checked_sub(NAMES).filter(|&more| more > 0).map(|more| format!("{more} more"));
-    names.into_iter().take(NAMES).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 /// Encodes the input of a bundle.

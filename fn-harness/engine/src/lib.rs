@@ -20,6 +20,7 @@ mod outbox;
 #[doc(hidden)]
 pub mod parsers;
 mod rate;
+mod retries;
 mod saved;
 mod schedule;
 mod sites;
@@ -27,6 +28,7 @@ mod slots;
 mod state;
 mod status;
 mod step;
+mod watchdog;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +59,10 @@ pub struct Settings {
     pub max_bundle_size: usize,
     /// How often a failed bundle is tried again.
     pub bundle_retries: usize,
+    /// How long, beyond that, a stage of a stream that has been working is tried again.
+    pub outage_timeout: Duration,
+    /// How long a bundle may make no progress; zero for no limit. Without it, only those of streams have one.
+    pub bundle_timeout: Option<Duration>,
     /// What a result is worth by its latency, if the job has said more than its target.
     pub utility_curve: Option<Curve>,
     /// The order of its tasks, unless the engine is to choose.
@@ -77,9 +83,17 @@ pub struct Determinism {
 impl Settings {
     /// With a latency target of a second, and no limits or retries.
     pub fn for_slots(slots: usize) -> Self {
-        let (latency_target, max_bundle_size) = (Duration::from_secs(1), usize::MAX);
-        let (bundle_retries, utility_curve, traversal, determinism) = Default::default();
-        Self { slots, latency_target, max_bundle_size, bundle_retries, utility_curve, traversal, determinism }
+        Self {
+            slots,
+            latency_target: Duration::from_secs(1),
+            max_bundle_size: usize::MAX,
+            bundle_retries: 0,
+            outage_timeout: Duration::ZERO,
+            bundle_timeout: None,
+            utility_curve: None,
+            traversal: None,
+            determinism: None,
+        }
     }
 
     fn curve(&self) -> Curve {

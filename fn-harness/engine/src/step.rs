@@ -20,8 +20,10 @@ use crate::lot::Lot;
 use crate::memory::{DiskError, Kept, Space};
 use crate::metrics::Attempted;
 use crate::outbox::Outbox;
+use crate::retries::Health;
 use crate::saved::{Groups, LoadError};
 use crate::sites::{Duty, Site};
+use crate::state::FiredKey;
 
 /// A batch of input.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,6 +73,7 @@ pub(crate) struct Step {
     /// Where its router has sent it instead.
     pub sites: Vec<Arc<Site>>,
     pub duty: Duty,
+    pub health: Health,
     /// Whether a source runs without the rest of its stage.
     pub is_cut: bool,
     /// The seconds that its results would have taken if it began at once. `None` if it needs no slot.
@@ -96,6 +99,8 @@ pub(crate) struct Step {
     pub seconds: [f64; 2],
     /// The elements that a source has emitted.
     pub read: u64,
+    /// Those of a group that has [`TaskContext::key_readers`].
+    pub fired_keys: Vec<FiredKey>,
 }
 
 impl Step {
@@ -108,6 +113,7 @@ impl Step {
             seat,
             sites,
             duty,
+            health: Health::Untried,
             is_cut,
             latency: None,
             input,
@@ -122,6 +128,7 @@ impl Step {
             counts,
             seconds,
             read,
+            fired_keys: Vec::new(),
         }
     }
 

@@ -5,6 +5,7 @@
 mod environment;
 mod offload;
 mod operator;
+mod shape;
 mod succession;
 mod window_fn;
 
@@ -17,7 +18,7 @@ pub use environment::{Environment, Sdk};
 pub use offload::Route;
 pub use operator::{
     Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
-    TestEvent, TimerDomain, View,
+    TestEvent, TimerDomain, UserState, View,
 };
 pub use succession::{Facts, Renames, TaskName};
 pub use window_fn::standard_window_fn;

@@ -66,6 +66,13 @@ pub struct View {
     pub strategy: Strategy,
 }
 
+impl View {
+    /// Whether a window may have more than one pane.
+    pub fn fires_often(&self) -> bool {
+        self.strategy.trigger.fires_early() || self.strategy.allowed_lateness > 0
+    }
+}
+
 /// The side inputs that a stage waits for.
 #[derive(Debug)]
 pub struct Gate {
@@ -153,6 +160,8 @@ pub struct Cut {
 pub struct Stateful {
     /// The windowing of its input.
     pub strategy: Strategy,
+    /// What the DoFn declares.
+    pub states: Vec<UserState>,
     /// The domain of each timer family of the function.
     pub timer_domains: Vec<TimerDomain>,
     /// Whether elements must arrive in the order of their timestamps.
@@ -161,6 +170,15 @@ pub struct Stateful {
     pub ordered: bool,
     /// For each multimap, by its id, how to tell its values apart.
     pub multimaps: BTreeMap<String, Delimiter>,
+}
+
+/// A state of a DoFn.
+#[derive(Debug, Clone)]
+pub struct UserState {
+    /// Its name in the DoFn.
+    pub id: String,
+    /// Whether it is a bag or an ordered list, in which DoFns keep the elements that they have yet to emit.
+    pub is_buffer: bool,
 }
 
 /// Finds where each of several encoded values ends.

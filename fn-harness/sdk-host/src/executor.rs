@@ -23,6 +23,9 @@ pub trait Executor: Send + Sync {
     /// Starts to become warm, unless it is or has failed to.
     fn warm_up(&self);
 
+    /// Ends the process that runs its bundles, if it has one. Those fail, and later ones get a new process.
+    fn restart(&self) {}
+
     /// Starts a bundle. Dropping the session abandons it.
     fn start(&self, bundle: Bundle) -> Session;
 }

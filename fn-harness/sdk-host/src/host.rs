@@ -135,6 +135,15 @@ impl Host {
         futures_util::future::try_join_all(self.needed.iter().map(|slot| slot.ready())).await.map(drop)
     }
 
+    /// Returns once the program that has submitted the job is gone, if the job needs it for its workers.
+    pub async fn abandoned(&self) {
+        let mut choices = self.needed.iter().flat_map(|slot| &self.shared.environments[slot.environment].choices);
+        match choices.find_map(launch::launcher_pool) {
+            Some(url) => launch::pool_has_gone(&url).await,
+            None => std::future::pending().await,
+        }
+    }
+
     /// The executors of each environment.
     pub fn executors(&self) -> Vec<Vec<Arc<dyn Executor>>> {
         self.executors.clone()

@@ -1,5 +1,6 @@
 //! Starts a worker in its environment, watches it, and cleans up after it.
 
+use std::io::ErrorKind;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,6 +11,7 @@ use sponge_proto::fn_api::beam_fn_external_worker_pool_client::BeamFnExternalWor
 use sponge_proto::fn_api::{StartWorkerRequest, StopWorkerRequest};
 use sponge_proto::pipeline::{self as pb, DockerPayload, ExternalPayload, ProcessPayload};
 use sponge_proto::urns::env;
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -24,6 +26,9 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long a loopback worker that is no longer needed has to connect.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
+/// The pause before a worker pool that has closed a connection is dialled again.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
 /// How often a process is started that is killed from outside before it has connected.
 const STARTS: usize = 5;
 
@@ -34,7 +39,8 @@ const WITHOUT_DOCKER: &str = "Run without Docker: use --runner=beam_sponge.Spong
     or add --environment_type=LOOPBACK (Java: --defaultEnvironmentType=LOOPBACK).";
 
 enum Launched {
-    Pooled(PoolClient<Channel>),
+    /// With the address of the pool.
+    Pooled(PoolClient<Channel>, String),
     Process(Process),
     Container(Process),
 }
@@ -43,6 +49,12 @@ enum Launched {
 pub(crate) fn is_process(choice: &pb::Environment) -> bool {
     let is_eager = |pool: ExternalPayload| pool.params.get("start").is_some_and(|start| start == "eager");
     choice.urn != env::EXTERNAL || ExternalPayload::decode(&*choice.payload).is_ok_and(is_eager)
+}
+
+/// The address of the pool, if that is a part of the program that has submitted the job, and so will not come back.
+pub(crate) fn launcher_pool(choice: &pb::Environment) -> Option<String> {
+    let pool = ExternalPayload::decode(&*choice.payload).ok().filter(|_| choice.urn == env::EXTERNAL)?;
+    pool.endpoint.filter(|_| pool.params.contains_key("in_launcher")).map(|endpoint| endpoint.url)
 }
 
 /// Runs until the worker has gone and nothing of it is left.
@@ -182,16 +194,32 @@ async fn start_in_pool(shared: &Shared, worker: &Worker, pool: ExternalPayload) 
     let error =
         client.start_worker(request).await.map_or_else(|status| status.to_string(), |reply| reply.into_inner().error);
     if error.is_empty() {
-        Ok(Launched::Pooled(client))
+        Ok(Launched::Pooled(client, url))
     } else {
         Err(format!("Its worker pool at {url:?} refused: {error}"))
+    }
+}
+
+/// Returns once nothing listens at `url` any more.
+pub(crate) async fn pool_has_gone(url: &str) {
+    loop {
+        match TcpStream::connect(url).await {
+            // The pool closes an idle connection in time, and the system does when the pool's process ends.
+            Ok(mut connection) => drop(tokio::io::copy(&mut connection, &mut tokio::io::sink()).await),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => return,
+            Err(_) => {}
+        }
+        tokio::time::sleep(LOOK_AGAIN_AFTER).await;
     }
 }
 
 impl Launched {
     async fn exited(&mut self) -> String {
         match self {
-            Self::Pooled(_) => std::future::pending().await,
+            Self::Pooled(_, url) => {
+                pool_has_gone(url).await;
+                format!("Its worker pool at {url:?} has gone")
+            }
             Self::Process(process) | Self::Container(process) => process.exited().await,
         }
     }
@@ -208,7 +236,7 @@ impl Launched {
     /// Sponge's own pool takes a second request for a worker as one to lower its priority.
     async fn give_way(&mut self, worker: &Worker, choice: &pb::Environment) {
         match self {
-            Self::Pooled(pool) if is_process(choice) => {
+            Self::Pooled(pool, _) if is_process(choice) => {
                 let (worker_id, params) = (worker.id.clone(), [("priority".into(), "low".into())].into());
                 drop(pool.start_worker(StartWorkerRequest { worker_id, params, ..Default::default() }).await);
             }
@@ -220,7 +248,7 @@ impl Launched {
     async fn stop(self, worker: &Worker) {
         let grace = if worker.connected.is_cancelled() { GRACE } else { Duration::ZERO };
         match self {
-            Self::Pooled(mut pool) => {
+            Self::Pooled(mut pool, _) => {
                 drop(timeout(GRACE, pool.stop_worker(StopWorkerRequest { worker_id: worker.id.clone() })).await)
             }
             Self::Process(process) => process.stop(grace).await,

@@ -13,7 +13,7 @@ use crate::{Bundle, BundleError, Executor, Session, bundle, launch};
 
 pub(crate) struct Slot {
     shared: Arc<Shared>,
-    environment: EnvironmentId,
+    pub environment: EnvironmentId,
     cores: usize,
     current: Mutex<Option<Arc<Worker>>>,
 }
@@ -59,6 +59,12 @@ impl Executor for Slot {
 
     fn warm_up(&self) {
         self.worker();
+    }
+
+    fn restart(&self) {
+        if let Some(worker) = self.current.lock().as_ref() {
+            worker.give_up("Its SDK process was restarted, because a bundle hung in it.".into());
+        }
     }
 
     fn start(&self, bundle: Bundle) -> Session {

@@ -18,6 +18,8 @@ pub struct Format {
 impl Format {
     /// What was submitted.
     pub const JOB: Self = Self { tag: b'J', version: 1, name: "job record" };
+    /// By what a later run finds the job.
+    pub const INDEX: Self = Self { tag: b'I', version: 1, name: "index entry" };
     pub(crate) const FILE: Self = Self { tag: b'F', version: 1, name: "staged file" };
     /// Its version also covers the records of the segments that it lists or holds.
     pub(crate) const MANIFEST: Self = Self { tag: b'M', version: 1, name: "checkpoint manifest" };

@@ -27,14 +27,19 @@ pub struct Snapshot {
     pub tasks: Vec<TaskChanges>,
     pub metrics: Bytes,
     pub draining: bool,
+    /// Whether bundles wait for it, to be finalized.
+    pub acknowledges: bool,
 }
 
 /// What has changed in one task.
+#[derive(Default)]
 #[allow(missing_docs)]
 pub struct TaskChanges {
     pub identity: Identity,
     pub input_watermark: i64,
     pub watermark: i64,
+    pub has_worked: bool,
+    pub group_keys: Bytes,
     pub lanes: Vec<LaneChanges>,
 }
 
@@ -130,11 +135,22 @@ impl Log {
 
     /// Makes a checkpoint, and removes what only earlier ones needed. If it fails or is dropped, the changes are lost,
     /// so no lane of the next snapshot may continue.
-    pub async fn commit(&mut self, Snapshot { tasks, metrics, draining }: Snapshot) -> Result<(), StoreError> {
+    pub async fn commit(&mut self, snapshot: Snapshot) -> Result<(), StoreError> {
+        let Snapshot { tasks, metrics, draining, acknowledges } = snapshot;
+        let has_acknowledged = acknowledges || self.latest.has_acknowledged;
         let writer = &Writer { store: &self.store, begun: &self.objects };
-        let (mut manifest, mut writes) = (Manifest { metrics, draining, ..Manifest::default() }, Vec::new());
-        for (task, TaskChanges { identity, input_watermark, watermark, lanes }) in tasks.into_iter().enumerate() {
-            manifest.tasks.push(TaskState { identity, input_watermark, watermark, lanes: Vec::new() });
+        let (mut manifest, mut writes) =
+            (Manifest { metrics, draining, has_acknowledged, ..Manifest::default() }, Vec::new());
+        for (task, changes) in tasks.into_iter().enumerate() {
+            let TaskChanges { identity, input_watermark, watermark, has_worked, group_keys, lanes } = changes;
+            manifest.tasks.push(TaskState {
+                identity,
+                input_watermark,
+                watermark,
+                lanes: Vec::new(),
+                has_worked,
+                group_keys,
+            });
             for (lane, LaneChanges { state, continues, queue }) in lanes.into_iter().enumerate() {
                 let before = self.latest.tasks.get(task).and_then(|task| task.lanes.get(lane));
                 let chain = before.filter(|_| continues).map(|lane| lane.state.clone()).unwrap_or_default();

@@ -20,6 +20,9 @@ pub struct Manifest {
     /// Set once the job is over.
     #[prost(message, optional, tag = "5")]
     pub ending: Option<Ending>,
+    /// Whether its sources may have been told that they need not deliver again what it holds.
+    #[prost(bool, tag = "6")]
+    pub has_acknowledged: bool,
 }
 
 /// How a job ended.
@@ -62,6 +65,12 @@ pub struct TaskState {
     /// In a keyed task, these divide the key groups evenly and in order.
     #[prost(message, repeated, tag = "4")]
     pub lanes: Vec<LaneState>,
+    /// Whether it has ever processed an element.
+    #[prost(bool, tag = "5")]
+    pub has_worked: bool,
+    /// For a triggered side input, the keys for which the group before it has fired.
+    #[prost(bytes = "bytes", tag = "6")]
+    pub group_keys: Bytes,
 }
 
 /// One lane in a checkpoint.

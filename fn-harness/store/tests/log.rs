@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sponge_store::{Changes, Identity, LaneChanges, Log, Manifest, Snapshot, Store, StoreError, TaskChanges};
+use sponge_store::{Changes, LaneChanges, Log, Manifest, Snapshot, Store, StoreError, TaskChanges};
 
 type State = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -26,8 +26,8 @@ async fn commit(
     }
     let parts = stream::iter(state.into_sorted().map(|part| Ok(part.unwrap()))).boxed();
     let lanes = vec![LaneChanges { state: Some(parts), continues: true, queue: None }];
-    let task = TaskChanges { identity: Identity::default(), input_watermark: 0, watermark: 0, lanes };
-    log.commit(Snapshot { tasks: vec![task], metrics: Default::default(), draining: false }).await
+    let task = TaskChanges { lanes, ..Default::default() };
+    log.commit(Snapshot { tasks: vec![task], metrics: Default::default(), draining: false, acknowledges: false }).await
 }
 
 async fn read(store: &Store) -> Result<State, StoreError> {

@@ -36,7 +36,7 @@ impl Admin for Api {
     }
 
     async fn savepoint(&self, request: Request<SavepointRequest>) -> Reply<SavepointResponse> {
-        let path = durable::savepoint(&self.0.resources, &*self.0.job(&request.get_ref().job_id)?).await?;
+        let path = durable::savepoint(&*self.0.job(&request.get_ref().job_id)?).await?;
         Ok(Response::new(SavepointResponse { path }))
     }
 }

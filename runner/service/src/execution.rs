@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::durable::Keeper;
 use crate::job::Job;
 use crate::offload::Offload;
 use crate::options::JobOptions;
@@ -57,7 +58,11 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
         drop(tokio::task::spawn_blocking(learn).await);
     }
     match outcome {
-        Ok(None) => {}
+        Ok(None) if job.keeper.as_ref().is_some_and(|keeper| keeper.store.outlives_service()) => {}
+        Ok(None) => {
+            job.interrupt();
+            end(&job, State::Cancelled, String::new()).await;
+        }
         Ok(Some(state)) => end(&job, state, String::new()).await,
         Err(JobError::Store(error)) => job.strand(&error.to_string()),
         Err(error) => end(&job, State::Failed, error.to_string()).await,
@@ -102,7 +107,9 @@ impl Execution {
             drain: job.drain.clone(),
         };
         // In a task of its own, so that a panic fails this job alone.
-        let outcome = supervise(&job, tokio::spawn(sponge_engine::run(plan, setting, durability)), closing).await;
+        let outcome =
+            supervise(&job, &host, tokio::spawn(sponge_engine::run(plan, setting, durability)), closing).await;
+        job.keeper.iter().for_each(Keeper::begin_to_stop);
         drop((scaling, staffing));
         host.stop().await;
         outcome
@@ -145,6 +152,7 @@ fn news_of(job: &Arc<Job>) -> Box<dyn Fn(String) + Send + Sync> {
 /// Returns the state in which the job ends, if it does, once its engine is gone.
 async fn supervise(
     job: &Job,
+    host: &Host,
     mut engine: JoinHandle<Result<(), JobError>>,
     closing: CancellationToken,
 ) -> Result<Option<State>, JobError> {
@@ -156,16 +164,19 @@ async fn supervise(
     };
     let state = tokio::select! {
         biased;
-        () = job.updated.cancelled() => Some(State::Updated),
-        () = job.cancel.cancelled() => Some(State::Cancelled),
+        () = job.updated.cancelled() => Ok(Some(State::Updated)),
+        () = job.cancel.cancelled() => Ok(Some(State::Cancelled)),
         finished = &mut engine => {
             return finished?.map(|()| Some(if job.drain.is_cancelled() { State::Drained } else { State::Done }));
         }
-        state = suspended => state,
+        state = suspended => Ok(state),
+        () = host.abandoned() => {
+            Err(JobError::Failed("The program that has submitted the job, and provides its workers, is gone.".into()))
+        }
     };
     engine.abort();
     drop(engine.await);
-    Ok(state)
+    state
 }
 
 async fn end(job: &Job, state: State, cause: String) {
@@ -175,7 +186,11 @@ async fn end(job: &Job, state: State, cause: String) {
             let text = format!("The store does not know that the job has ended, so a restart would resume it. {error}");
             job.warn(text);
         }
-        _ => {}
+        Some(Ok(true)) => job.warn(
+            "The job has acknowledged input, so its checkpoint is kept. Run the same command again to resume it."
+                .into(),
+        ),
+        Some(Ok(false)) | None => {}
     }
     job.end(state, cause);
 }

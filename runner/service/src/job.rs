@@ -67,6 +67,10 @@ pub struct Job {
     pub updated: CancellationToken,
     /// `None` if it makes no checkpoints.
     pub keeper: Option<Keeper>,
+    /// Whether a service has resumed it by itself, after a restart.
+    pub is_revived: bool,
+    /// Whether it is cancelled only because something around it stops, and so may well be run again.
+    is_interrupted: AtomicBool,
     /// Whether this service has given it up, though the store has it as running.
     is_stranded: AtomicBool,
 }
@@ -85,18 +89,30 @@ impl Job {
             drain: CancellationToken::new(),
             updated: CancellationToken::new(),
             keeper: None,
+            is_revived: false,
+            is_interrupted: AtomicBool::new(false),
             is_stranded: AtomicBool::new(false),
         }
     }
 
     /// One that is to run `plan`.
-    pub fn running(self, plan: &Plan, keeper: Option<Keeper>) -> Self {
-        Self { outline: outline(plan), keeper, ..self }
+    pub fn running(self, plan: &Plan, keeper: Option<Keeper>, is_revived: bool) -> Self {
+        Self { outline: outline(plan), keeper, is_revived, ..self }
     }
 
     pub fn ask_to_cancel(&self) {
         self.journal.enter(State::Cancelling);
         self.cancel.cancel();
+    }
+
+    /// Cancels it, but keeps a checkpoint that a rerun needs.
+    pub fn interrupt(&self) {
+        self.is_interrupted.store(true, Ordering::Relaxed);
+        self.ask_to_cancel();
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted.load(Ordering::Relaxed)
     }
 
     pub fn ask_to_drain(&self) {

@@ -159,6 +159,11 @@ impl Journal {
         });
     }
 
+    /// Whether a client is waiting for its next entry.
+    pub fn is_followed(&self) -> bool {
+        self.log.receiver_count() > 0
+    }
+
     /// Everything from the start, up to and including a terminal state.
     pub fn follow(&self, with_messages: bool) -> impl Stream<Item = Entry> + use<> {
         stream::unfold(Some((self.log.subscribe(), 0)), move |cursor| async move {

@@ -47,7 +47,21 @@ const BUNDLE_RETRIES: Number = Number {
     kind: Type::Integer,
     default: Some(3.0),
     least: 0.0,
-    description: "How often a failed bundle is tried again before the job fails.",
+    description: "How often a failed bundle is tried again before the job fails. If it is given, streams keep to it too.",
+};
+const OUTAGE_TIMEOUT: Number = Number {
+    name: "outage_timeout",
+    kind: Type::Number,
+    default: Some(900.0),
+    least: 0.0,
+    description: "The seconds for which a stream goes on retrying a stage that has been working.",
+};
+const BUNDLE_TIMEOUT: Number = Number {
+    name: "bundle_timeout",
+    kind: Type::Number,
+    default: None,
+    least: 0.0,
+    description: "The seconds without progress after which a bundle is tried again; 0 for never. By default, 600 in a stream and never in a batch.",
 };
 const SDK_START_TIMEOUT: Number = Number {
     name: "sdk_start_timeout",
@@ -106,6 +120,10 @@ const CHECKPOINT_INTERVAL: Number = Number {
     description: "The seconds from one checkpoint to the next; 0 for none. By default, 10 in a stream and 60 in a batch.",
 };
 const SAVEPOINT_PATH: &str = "savepoint_path";
+const START_AFRESH: &str = "start_afresh";
+/// Sponge's launchers add these, by which the service knows a command that is run again. Users do not set them.
+pub const CALL_SITE: &str = "sponge_call_site";
+pub const ARGUMENTS: &str = "sponge_arguments";
 const UTILITY_CURVE: &str = "utility_curve";
 const TRAVERSAL: &str = "traversal";
 const PLAN_PROFILE: &str = "plan_profile";
@@ -117,7 +135,7 @@ const fn textual(name: &'static str, description: &'static str) -> Number {
     Number { name, kind: Type::String, default: None, least: 0.0, description }
 }
 
-const ALL: [Number; 18] = [
+const ALL: [Number; 21] = [
     LATENCY_TARGET,
     textual(
         UTILITY_CURVE,
@@ -139,6 +157,8 @@ const ALL: [Number; 18] = [
     ),
     MAX_BUNDLE_SIZE,
     BUNDLE_RETRIES,
+    OUTAGE_TIMEOUT,
+    BUNDLE_TIMEOUT,
     SDK_START_TIMEOUT,
     MAX_FUNCTIONS,
     MAX_DOLLARS_PER_HOUR,
@@ -148,6 +168,10 @@ const ALL: [Number; 18] = [
     MAX_SLOTS,
     CHECKPOINT_INTERVAL,
     textual(SAVEPOINT_PATH, "The savepoint that the job starts from, as `beam-sponge jobs savepoint` prints it."),
+    Number {
+        kind: Type::Boolean,
+        ..textual(START_AFRESH, "Give up the checkpoint of the stream's earlier run, and the input that only it has.")
+    },
 ];
 
 pub struct JobOptions {
@@ -155,6 +179,7 @@ pub struct JobOptions {
     /// Whether it takes over from the running job of the same name.
     pub update: bool,
     pub savepoint_path: Option<String>,
+    pub start_afresh: bool,
     pub renames: Renames,
     pub limits: Limits,
     pub max_slots: Option<usize>,
@@ -178,8 +203,11 @@ impl JobOptions {
             determinism: determinism(options)?,
             max_bundle_size: MAX_BUNDLE_SIZE.read(options)? as usize,
             bundle_retries: BUNDLE_RETRIES.read(options)? as usize,
+            outage_timeout: outage_timeout(options)?,
+            bundle_timeout: Duration::try_from_secs_f64(BUNDLE_TIMEOUT.read(options)?).ok(),
         };
         let mut for_workers = options.clone();
+        for_workers.fields.retain(|key, _| *key != urn(CALL_SITE) && *key != urn(ARGUMENTS));
         // Only Python has this option, and it always sends it. Zero is its default.
         let is_python = find(options, "sdk_location").is_some() || find(options, "pickle_library").is_some();
         if is_python && find(options, PYTHON_CACHE).and_then(as_number).is_none_or(|megabytes| megabytes == 0.0) {
@@ -199,12 +227,16 @@ impl JobOptions {
         if update && savepoint_path.is_some() {
             return Err(format!("The options update and {SAVEPOINT_PATH} exclude each other."));
         }
-        let renames = if update || savepoint_path.is_some() { renames(options)? } else { Renames::default() };
+        let start_afresh = is_on(options, START_AFRESH)?;
+        if update && start_afresh {
+            return Err(format!("The options update and {START_AFRESH} exclude each other."));
+        }
         Ok(Self {
             checkpoint_interval,
             update,
             savepoint_path,
-            renames,
+            start_afresh,
+            renames: renames(options)?,
             limits,
             max_slots: MAX_SLOTS.count(options)?,
             settings,
@@ -216,13 +248,23 @@ impl JobOptions {
 
     /// Zero for no checkpoints.
     pub fn checkpoint_interval(&self, plan: &Plan) -> Duration {
-        let is_batch = plan.tasks.iter().all(|task| task.bounded);
-        self.checkpoint_interval.unwrap_or(Duration::from_secs(if is_batch { 60 } else { 10 }))
+        self.checkpoint_interval.unwrap_or(Duration::from_secs(if plan.is_stream() { 10 } else { 60 }))
     }
 
     pub fn asks_for_checkpoints(&self) -> bool {
         self.checkpoint_interval.is_some_and(|interval| !interval.is_zero())
     }
+}
+
+/// A job that counts its retries gets no more, unless it asks for those too.
+fn outage_timeout(options: &Struct) -> Result<Duration, String> {
+    let is_counted = find(options, BUNDLE_RETRIES.name).is_some() && find(options, OUTAGE_TIMEOUT.name).is_none();
+    Ok(if is_counted { Duration::ZERO } else { Duration::from_secs_f64(OUTAGE_TIMEOUT.read(options)?) })
+}
+
+/// Whether the service or its launchers read the option `name`.
+pub fn is_sponges(name: &str) -> bool {
+    name.starts_with("sponge_") || ALL.iter().any(|option| option.name == name)
 }
 
 fn utility_curve(options: &Struct) -> Result<Option<Curve>, String> {
@@ -293,13 +335,12 @@ fn renames(options: &Struct) -> Result<Renames, String> {
     names.map(Renames).ok_or(r#"The option transform_name_mapping takes JSON such as {"Old name": "New name"}."#.into())
 }
 
-/// Clients tell by the defaults of `max_functions`, `max_vms`, `max_slots` and `checkpoint_interval` what the service has.
+/// Clients tell by the defaults of `max_functions`, `max_vms` and `max_slots` what the service has.
 pub fn descriptors(resources: &Resources) -> Vec<PipelineOptionDescriptor> {
     let has = [
         (MAX_FUNCTIONS.name, resources.cloud.is_some()),
         (MAX_VMS.name, resources.cluster.yard.is_some()),
         (MAX_SLOTS.name, resources.cluster.roster.is_some()),
-        (CHECKPOINT_INTERVAL.name, resources.store.is_some()),
     ];
     let mut all = every_descriptor();
     let lacking = all.iter_mut().filter(|option| has.contains(&(&option.name, false)));
@@ -361,7 +402,7 @@ fn find<'a>(options: &'a Struct, name: &str) -> Option<&'a Kind> {
     field(options, &urn(name)).or_else(from_go).filter(|kind| !matches!(kind, Kind::NullValue(_)))
 }
 
-fn text<'a>(options: &'a Struct, name: &str) -> Option<&'a str> {
+pub fn text<'a>(options: &'a Struct, name: &str) -> Option<&'a str> {
     if let Kind::StringValue(text) = find(options, name)? {
         Some(text.as_str()).filter(|text| !text.is_empty())
     } else {

@@ -12,7 +12,7 @@ use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_proto::urns::requirement::DETERMINISTIC;
 use sponge_scaling::Cloud;
-use sponge_store::{Log, Store, StoreError};
+use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +21,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use crate::cluster::Cluster;
-use crate::durable::{self, Found, Keeper, Predecessor};
+use crate::durable::{self, Found, JobStore, Keeper, Predecessor, StoreSetting, Stored};
 use crate::execution::{Execution, execute};
 use crate::job::{Job, Preparation, Submission};
 use crate::limits::{Limits, exceeded};
@@ -45,7 +45,7 @@ pub struct Resources {
     pub memory: Arc<Memory>,
     pub cloud: Option<Arc<Cloud>>,
     pub cluster: Cluster,
-    pub store: Option<Store>,
+    pub store: StoreSetting,
     pub limits: Limits,
 }
 
@@ -81,8 +81,7 @@ impl Registry {
         let may_offload = Offload::is_possible(&self.resources, &options);
         let (mut submission, mut planned) = plan(submission, may_offload).await?;
         // A stream's plan must stay as its checkpoints know it, and routers make their own cuts.
-        let is_fixed = planned.tasks.iter().any(|task| !task.bounded)
-            && (may_offload || self.store_for(&options, &planned).is_some());
+        let is_fixed = planned.is_stream() && (may_offload || self.has_checkpoints(&submission, &options, &planned));
         let profiles = &self.resources.profiles;
         let remarks = if is_fixed { Vec::new() } else { profiles.advise(&options.profile, &mut submission.pipeline) };
         if remarks.iter().any(|remark| matches!(remark, Remark::Change(_))) {
@@ -125,10 +124,21 @@ impl Registry {
         })
     }
 
-    /// Where a job keeps its checkpoints. One that a `TestStream` drives has none.
-    fn store_for(&self, options: &JobOptions, plan: &Plan) -> Option<&Store> {
+    /// A job that a `TestStream` drives has none. The user's store takes a batch only if a rerun might need that.
+    fn has_checkpoints(&self, submission: &Submission, options: &JobOptions, plan: &Plan) -> bool {
         let is_scripted = plan.tasks.iter().any(|task| matches!(task.operator, Operator::TestStream(_)));
-        self.resources.store.as_ref().filter(|_| !is_scripted && !options.checkpoint_interval(plan).is_zero())
+        !is_scripted
+            && !options.checkpoint_interval(plan).is_zero()
+            && (self.resources.store.is_given() || plan.is_stream() || durable::may_acknowledge(submission))
+    }
+
+    fn open_store(&self) -> Result<JobStore, Status> {
+        self.resources.store.open().map_err(|error| {
+            Status::failed_precondition(shorten(format!(
+                "{error} The job needs it for its checkpoints. Set XDG_STATE_HOME to a folder that can be written, or \
+                 use a service with --store, or set the option checkpoint_interval to 0 to run without any."
+            )))
+        })
     }
 
     async fn predecessor(
@@ -138,19 +148,21 @@ impl Registry {
         plan: &Plan,
     ) -> Result<Option<Predecessor>, Status> {
         let JobOptions { update, savepoint_path, renames, .. } = options;
-        let no_store = "To update a job or to start from a savepoint, the service needs --data-dir or --store, and \
-                        checkpoint_interval must not be 0.";
-        let store = self.store_for(options, plan).ok_or_else(|| Status::failed_precondition(no_store));
+        if (*update || savepoint_path.is_some()) && !self.has_checkpoints(submission, options, plan) {
+            return Err(Status::failed_precondition(
+                "To update a job or to start from a savepoint, checkpoint_interval must not be 0, and a batch needs a \
+                 service with --data-dir or --store.",
+            ));
+        }
         if let Some(path) = savepoint_path {
-            return Predecessor::stored(store?, path, plan, renames).await.map(Some);
+            return Predecessor::stored(&self.open_store()?, path, submission, plan, renames).await.map(Some);
         } else if !update {
             return Ok(None);
         }
-        store?;
         let (mut running, name) = (self.jobs(), &submission.name);
         running.retain(|job| job.submission.name == *name && !job.has_ended());
         match <[_; 1]>::try_from(running) {
-            Ok([job]) => Predecessor::job(job, plan, renames).await.map(Some),
+            Ok([job]) => Predecessor::job(job, submission, plan, renames).await.map(Some),
             Err(others) => Err(Status::failed_precondition(shorten(format!(
                 "An update needs one running job with the job_name {name:?}, and there are {}.",
                 others.len()
@@ -170,8 +182,10 @@ impl Registry {
         self.preparations.lock().insert(id, Preparation { since: Instant::now(), ..preparation });
     }
 
-    /// Starts a prepared job, and returns its id. With a store, the job is in that by then.
-    pub async fn run(&self, preparation: &str) -> Result<String, Status> {
+    /// Starts a prepared job. With checkpoints, the job is in the store by then.
+    pub async fn run(&self, preparation: &str) -> Result<Arc<Job>, Status> {
+        // A service that closes meanwhile waits, so that it does not leave half a job in the store.
+        let _starting = self.running.token();
         if self.closing.is_cancelled() {
             return Err(Status::unavailable("The service is shutting down."));
         }
@@ -180,24 +194,48 @@ impl Registry {
             let choices = preparation.plan.environments.iter_mut().flat_map(|each| &mut each.choices);
             choices.for_each(|choice| choice.dependencies.clear());
         }
-        let log = match self.store_for(&preparation.options, &preparation.plan) {
-            Some(store) => Some(durable::create(store, &id, &preparation).await?),
-            None => None,
-        };
-        let is_in_vain = log.is_none() && self.resources.store.is_none() && preparation.options.asks_for_checkpoints();
-        let job = self.start(id, preparation, Metrics::default(), log);
-        if is_in_vain {
-            let text = "The job makes no checkpoints: its service has neither --data-dir nor --store.";
-            job.warn(text.into());
-        }
-        misspelt(&job.submission.options).for_each(|text| job.warn(text));
-        Ok(job.id.clone())
+        let (stored, mut notices) = self.store(&id, &preparation).await?;
+        notices.extend(misspelt(&preparation.submission.options));
+        let job = self.start(id, preparation, None, stored);
+        notices.into_iter().for_each(|text| job.warn(text));
+        Ok(job)
     }
 
-    fn start(&self, id: String, preparation: Preparation, metrics: Metrics, log: Option<Log>) -> Arc<Job> {
+    /// Puts a job into the store if it belongs there. Also returns what its user should know.
+    async fn store(&self, id: &str, preparation: &Preparation) -> Result<(Option<Stored>, Vec<String>), Status> {
+        let Preparation { submission, options, plan, .. } = preparation;
+        let without = |cause: &str| Ok((None, vec![format!("The job makes no checkpoints. {cause}")]));
+        if !self.has_checkpoints(submission, options, plan) {
+            let is_in_vain = options.asks_for_checkpoints() && !plan.is_stream() && !self.resources.store.is_given();
+            let cause = "It is a batch, and its service has neither --data-dir nor --store.";
+            return if is_in_vain { without(cause) } else { Ok((None, Vec::new())) };
+        }
+        // Many containers have no home folder. A stream that acknowledges nothing can be run again without a store.
+        if let Err(error) = self.resources.store.open()
+            && !durable::may_acknowledge(submission)
+        {
+            return without(&error.to_string());
+        }
+        let (stored, notices) = durable::create(self.open_store()?, id, preparation, &|| self.jobs()).await?;
+        Ok((Some(stored), notices))
+    }
+
+    /// A job that a restarted service resumes has `metrics`.
+    fn start(
+        &self,
+        id: String,
+        preparation: Preparation,
+        metrics: Option<Metrics>,
+        stored: Option<Stored>,
+    ) -> Arc<Job> {
         let Preparation { submission, options, plan, remarks, offload, directory, .. } = preparation;
-        let (keeper, durability) = log.map(|log| Keeper::new(log, options.checkpoint_interval(&plan))).unzip();
-        let job = self.add(Job::new(id, submission, metrics, &self.resources.limits).running(&plan, keeper));
+        let (is_draining, is_revived) = (stored.as_ref().is_some_and(Stored::is_draining), metrics.is_some());
+        let (keeper, durability) = stored.map(|it| Keeper::new(it, options.checkpoint_interval(&plan))).unzip();
+        let job = Job::new(id, submission, metrics.unwrap_or_default(), &self.resources.limits);
+        let job = self.add(job.running(&plan, keeper, is_revived));
+        if is_draining {
+            job.ask_to_drain();
+        }
         for remark in remarks {
             match remark {
                 Remark::Change(text) => job.journal.say(Importance::JobMessageBasic, text),
@@ -237,8 +275,10 @@ impl Registry {
                 // Its client still has to read how it ended.
                 if age > keep_jobs_for || (is_surplus && age > LAST_LOOK) {
                     self.jobs.lock().retain(|kept| !Arc::ptr_eq(kept, job));
-                    let stores = self.resources.store.iter().cloned();
-                    stores.for_each(|store| drop(self.running.spawn(durable::forget(store, job.id.clone()))));
+                    let (store, id) = (self.resources.store.open_to_recover(), job.id.clone());
+                    if let Ok(Some(store)) = store {
+                        self.running.spawn(async move { store.forget(&id).await });
+                    }
                 }
             }
         }
@@ -246,7 +286,7 @@ impl Registry {
 
     /// Remembers the jobs in the store that have ended, and resumes the others.
     pub async fn recover(&self) -> Result<(), StoreError> {
-        let Some(store) = &self.resources.store else { return Ok(()) };
+        let Some(store) = &self.resources.store.open_to_recover()? else { return Ok(()) };
         for mut found in durable::recover(store).await? {
             if let Err(cause) = self.revive(store, &mut found).await {
                 let job = self.add(Job::new(
@@ -262,10 +302,10 @@ impl Registry {
         Ok(())
     }
 
-    async fn revive(&self, store: &Store, found: &mut Found) -> Result<(), String> {
-        let (manifest, log) = found.state.as_mut().map_err(|error| error.to_string())?;
+    async fn revive(&self, store: &JobStore, found: &mut Found) -> Result<(), String> {
+        let (manifest, stored) = found.state.as_mut().map_err(|error| error.to_string())?;
         let metrics = Metrics::decode(manifest.metrics.clone()).map_err(|error| error.to_string())?;
-        let (ending, draining, log) = (manifest.ending.take(), manifest.draining, log.take());
+        let (ending, stored) = (manifest.ending.take(), stored.take());
         if let Some(ending) = ending {
             let job = self.add(Job::new(found.id.clone(), found.submission(), metrics, &self.resources.limits));
             job.end(State::try_from(ending.state).unwrap_or(State::Failed), ending.cause);
@@ -293,11 +333,8 @@ impl Registry {
             since,
             _place: None,
         };
-        let job = self.start(found.id.clone(), preparation, metrics, log);
+        let job = self.start(found.id.clone(), preparation, Some(metrics), stored);
         job.journal.say(Importance::JobMessageBasic, "The service has restarted, and resumes the job.".into());
-        if draining {
-            job.ask_to_drain();
-        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use sponge_proto::job_api::job_service_server::JobService;
 use sponge_proto::job_api::{self as api};
 use sponge_proto::pipeline::ApiServiceDescriptor;
 use sponge_sdk_host::Secrets;
+use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status};
 
 use crate::access::gate::REACHED_AT;
@@ -17,6 +18,11 @@ use crate::job::Submission;
 use crate::registry::Registry;
 use crate::text::printable;
 use crate::{options, test_stream};
+
+/// A header of the answer to `Run`: if the service goes away, it resumes the job when it is back.
+const OUTLIVES_SERVICE: &str = "sponge-outlives-service";
+/// A header of `Cancel`: the job's program is stopping, and has not asked for its work to be dropped.
+const INTERRUPTED: &str = "sponge-interrupted";
 
 pub type Reply<T> = Result<Response<T>, Status>;
 pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -52,9 +58,12 @@ impl JobService for Api {
         // In a task of its own, so that a client that leaves cannot leave a job half made.
         let registry = self.0.clone();
         let started = tokio::spawn(async move { registry.run(&request.get_ref().preparation_id).await }).await;
-        Ok(Response::new(api::RunJobResponse {
-            job_id: started.map_err(|panic| Status::internal(panic.to_string()))??,
-        }))
+        let job = started.map_err(|panic| Status::internal(panic.to_string()))??;
+        let mut response = Response::new(api::RunJobResponse { job_id: job.id.clone() });
+        if job.keeper.as_ref().is_some_and(|keeper| keeper.store.outlives_service()) {
+            response.metadata_mut().insert(OUTLIVES_SERVICE, MetadataValue::from_static("true"));
+        }
+        Ok(response)
     }
 
     async fn get_jobs(&self, _: Request<api::GetJobsRequest>) -> Reply<api::GetJobsResponse> {
@@ -78,7 +87,11 @@ impl JobService for Api {
 
     async fn cancel(&self, request: Request<api::CancelJobRequest>) -> Reply<api::CancelJobResponse> {
         let job = self.0.job(&request.get_ref().job_id)?;
-        job.ask_to_cancel();
+        if request.metadata().contains_key(INTERRUPTED) {
+            job.interrupt();
+        } else {
+            job.ask_to_cancel();
+        }
         Ok(Response::new(api::CancelJobResponse { state: job.journal.state().state }))
     }
 

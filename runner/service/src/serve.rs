@@ -23,6 +23,7 @@ use crate::access::{Access, AccessArgs, Listener, gate};
 use crate::cloud::CloudArgs;
 use crate::cluster::ClusterArgs;
 use crate::data_dir::WorkingFolder;
+use crate::durable::StoreSetting;
 use crate::expansion::Expansions;
 use crate::limits::Limits;
 use crate::logging::LogArgs;
@@ -52,10 +53,11 @@ pub struct ServeArgs {
     /// A host name by which browsers ask for a page that has no token, besides `localhost`
     #[arg(long, value_name = "NAME")]
     ui_host: Vec<String>,
-    /// Where jobs keep their files. With it they outlive the service [default: the system's temporary folder]
+    /// Where jobs keep their files. With it batches outlive the service too [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Where jobs and their checkpoints are kept: a folder, or s3://BUCKET/PREFIX [default: `store` in --data-dir]
+    /// Where jobs and their checkpoints are kept: a folder, or s3://BUCKET/PREFIX [default: `store` in --data-dir, or
+    /// else, for streams, `beam-sponge/store` in the user's state folder]
     #[arg(long, value_name = "LOCATION")]
     store: Option<String>,
     #[command(flatten)]
@@ -88,6 +90,11 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
     let told_to_stop = stop_request(args.exit_with_stdin)?;
     let connected = args.cloud.connect().await?;
     let cluster = args.cluster.open(connected.as_ref().and_then(|it| it.stand_in_url.as_deref())).await?;
+    let (listener, page) = (access.listen(&args.listen).await?, listen_for_page(&access, args.ui.as_deref()).await?);
+    // A free port is another each time, and a service that ends with its parent is not started again by itself.
+    let can_come_back = !args.listen.ends_with(":0") && !args.exit_with_stdin;
+    let address = can_come_back.then(|| listener.address.to_string());
+    let store = store.map_or(StoreSetting::User { address }, StoreSetting::Given);
     let registry = Arc::new(Registry::new(Resources {
         directory: directory.folder.path().into(),
         slots: args.resources.slots(),
@@ -99,7 +106,6 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
         store,
         limits: args.limits,
     }));
-    let (listener, page) = (access.listen(&args.listen).await?, listen_for_page(&access, args.ui.as_deref()).await?);
     // Only after binding, so that a second service that was started by mistake takes no job from the first.
     registry.recover().await?;
     writeln!(std::io::stdout(), "Listening on {}", listener.address)?;

@@ -85,11 +85,11 @@ def bind(
             processes = pool.ProcessPool(workspace, forks if can_fork else None, start_failure)
             resources.callback(processes.close)
             address = resources.enter_context(pool.serve(processes))
-            _make_external(ours, address, params={"start": "eager"})
+            _make_external(ours, address, params={"start": "eager", "in_launcher": ""})
 
     if threaded:
         address = resources.enter_context(pool.serve(pool.thread_pool(options)))
-        _make_external(threaded, address, params={})
+        _make_external(threaded, address, params={"in_launcher": ""})
 
     if options.view_as(PortableOptions).environment_type != "DOCKER":
         for env in everything:

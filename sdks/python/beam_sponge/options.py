@@ -48,6 +48,16 @@ class SpongeOptions(PipelineOptions):
             help="How often a failed bundle runs again before the job fails.",
         )
         parser.add_argument(
+            "--outage_timeout",
+            type=float,
+            help="Seconds for which a stream goes on retrying a stage that has been working.",
+        )
+        parser.add_argument(
+            "--bundle_timeout",
+            type=float,
+            help="Seconds without progress after which a bundle is tried again. 0: never.",
+        )
+        parser.add_argument(
             "--sdk_start_timeout",
             type=float,
             help="Seconds to wait for an SDK worker to connect.",
@@ -85,11 +95,16 @@ class SpongeOptions(PipelineOptions):
         parser.add_argument(
             "--checkpoint_interval",
             type=float,
-            help="Seconds between checkpoints, on a service that has a store. 0: none.",
+            help="Seconds between checkpoints. 0: none.",
         )
         parser.add_argument(
             "--savepoint_path",
             help="The savepoint to start from, as `beam-sponge jobs savepoint` prints it.",
+        )
+        parser.add_argument(
+            "--start_afresh",
+            action="store_true",
+            help="Give up the checkpoint of the stream's earlier run, and the input in it.",
         )
         parser.add_argument(
             "--sponge_tls",

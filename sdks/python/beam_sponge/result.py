@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import logging
 import math
 import threading
@@ -83,7 +84,7 @@ class SpongeResult(PipelineResult):
             self._wait(duration / 1000 if duration else math.inf)
         except KeyboardInterrupt:
             _LOGGER.warning("Interrupted: cancelling job %s.", self.job_id)
-            self.cancel()
+            self._interrupt()
             raise
         if self._finished.is_set() and self._state == PipelineState.FAILED:
             raise JobError(self._error or f"Job {self.job_id} failed.")
@@ -107,6 +108,13 @@ class SpongeResult(PipelineResult):
     def monitoring_infos(self) -> list[metrics_pb2.MonitoringInfo]:
         """Every committed metric, the SDK's and the runner's included."""
         return list(self._fetch_metrics().committed)
+
+    def _interrupt(self, *, wait: bool = True) -> None:
+        """Cancels the job, but has it keep a checkpoint that a rerun needs."""
+        cancel = functools.partial(self._service.Cancel, metadata=[("sponge-interrupted", "true")])
+        with contextlib.suppress(JobError):
+            self._call(cancel, job_api.CancelJobRequest)
+            self._finished.wait(_CANCEL_SECONDS if wait else 0)
 
     def _wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -205,8 +213,7 @@ class SpongeResult(PipelineResult):
 
     def _fail(self, reason: str) -> None:
         self._error = self._error or reason
-        with contextlib.suppress(JobError):
-            self._call(self._service.Cancel, job_api.CancelJobRequest)
+        self._interrupt(wait=False)
 
     def _abandon(self) -> None:
         if self._connected:
@@ -215,8 +222,7 @@ class SpongeResult(PipelineResult):
                 "wait_until_finish() or use `with beam.Pipeline(...)`.",
                 self.job_id,
             )
-        with contextlib.suppress(JobError):
-            self.cancel()
+        self._interrupt()
 
 
 class _LiveMetrics(MetricResults):

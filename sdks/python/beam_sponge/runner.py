@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import sys
 from concurrent.futures import Future
 from pathlib import Path
@@ -26,7 +25,7 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle, Po
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import Environment
 
-from beam_sponge import environments
+from beam_sponge import environments, origin
 from beam_sponge.connection import connect, is_loopback
 from beam_sponge.options import SpongeOptions
 from beam_sponge.progress import ProgressLine
@@ -62,7 +61,6 @@ class SpongeRunner(PipelineRunner):
             start_failure: Future[str] = Future()
             streams = _is_streaming(pipeline, options)
             on_this_machine = not endpoint or is_loopback(endpoint)
-            offers = functools.cache(lambda: _service_offers(options))
             # A service with `max_slots` takes workers.
             other_machines = {"max_slots", "max_functions"} if streams else {"max_slots"}
             needs_our_workers = environments.bind(
@@ -71,7 +69,7 @@ class SpongeRunner(PipelineRunner):
                 local=on_this_machine and not (streams and sponge.local_cloud),
                 resources=resources,
                 start_failure=start_failure,
-                spreads=lambda: bool(offers() & other_machines),
+                spreads=lambda: bool(_service_offers(options) & other_machines),
             )
             if sponge.save_pipeline:
                 Path(sponge.save_pipeline).write_bytes(pipeline.SerializeToString())
@@ -81,14 +79,14 @@ class SpongeRunner(PipelineRunner):
                 resources.callback(private.close)
                 endpoint = private.endpoint
             channel = resources.enter_context(connect(endpoint, credentials))
-            job_id = _submit(channel, endpoint, pipeline, options)
+            job_id, outlives_service = _submit(channel, endpoint, pipeline, options)
             batch = not options.view_as(StandardOptions).streaming
             return SpongeResult(
                 job_api_grpc.JobServiceStub(channel),
                 job_id,
                 resources.pop_all(),
                 tethered=needs_our_workers or not options.view_as(PortableOptions).job_endpoint,
-                may_restart="checkpoint_interval" in offers(),
+                may_restart=outlives_service,
                 start_failure=start_failure,
                 progress=ProgressLine(sys.stderr) if batch and sys.stderr.isatty() else None,
             )
@@ -140,15 +138,15 @@ def _service_offers(options: PipelineOptions) -> set[str]:
 
 def _submit(
     channel: grpc.Channel, endpoint: str, pipeline: runner_api.Pipeline, options: PipelineOptions
-) -> str:
-    """Prepares, stages and starts a job, and returns its id."""
+) -> tuple[str, bool]:
+    """Prepares, stages and starts a job. Returns its id, and whether it outlives the service."""
     service = job_api_grpc.JobServiceStub(channel)
     portable = options.view_as(PortableOptions)
     request = job_api.PrepareJobRequest(
         job_name=options.view_as(GoogleCloudOptions).job_name or Path(sys.argv[0]).stem or "job",
         pipeline=pipeline,
         pipeline_options=JobServiceHandle.encode_pipeline_options(
-            options.get_all_options(retain_unknown_options=True)
+            options.get_all_options(retain_unknown_options=True) | origin.describe(options)
         ),
     )
     try:
@@ -162,7 +160,9 @@ def _submit(
                 ),
                 prepared.staging_session_token,
             )
-        started = service.Run(job_api.RunJobRequest(preparation_id=prepared.preparation_id))
+        started, call = service.Run.with_call(
+            job_api.RunJobRequest(preparation_id=prepared.preparation_id)
+        )
     except grpc.RpcError as error:
         if error.code() == grpc.StatusCode.UNAVAILABLE:
             raise JobError(
@@ -171,4 +171,4 @@ def _submit(
                 f"--sponge_ca_file or --sponge_tls. ({error.details()})"
             ) from None
         raise JobError(f"The job was refused ({error.code().name}): {error.details()}") from None
-    return str(started.job_id)
+    return str(started.job_id), "sponge-outlives-service" in dict(call.initial_metadata())

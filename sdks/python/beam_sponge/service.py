@@ -11,7 +11,7 @@ from typing import IO
 from beam_sponge.program import find_program
 
 _READY = "Listening on "
-_STOP_SECONDS = 30
+_STOP_SECONDS = 60
 
 
 class PrivateService:
@@ -60,7 +60,7 @@ class PrivateService:
         return self._process.poll() is None
 
     def close(self) -> None:
-        """Stops the service, which cancels its jobs and removes its files."""
+        """Stops the service, which ends its jobs and keeps only what a rerun needs."""
         self._process.terminate()
         try:
             self._process.wait(_STOP_SECONDS)

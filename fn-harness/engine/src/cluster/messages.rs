@@ -12,8 +12,10 @@ use crate::JobError;
 use crate::layout::{LaneId, Shape};
 use crate::memory::DiskError;
 use crate::outbox::Parcel;
+use crate::retries::Health;
 use crate::saved::Groups;
 use crate::sites::Duty;
+use crate::state::FiredKey;
 use crate::step::{Counts, Item, Outlook};
 
 pub(super) type Result<T> = std::result::Result<T, Fault>;
@@ -140,6 +142,7 @@ pub(super) struct Order {
     pub clocks: [Millis; 3],
     pub watermark_after: Millis,
     pub duty: Duty,
+    pub health: Health,
     pub is_cut: bool,
     pub latency: Option<f64>,
     pub is_draining: bool,
@@ -157,6 +160,7 @@ pub(super) struct Report {
     pub counts: Counts,
     pub seconds: f64,
     pub read: u64,
+    pub fired_keys: Vec<FiredKey>,
     pub spilled: u64,
 }
 

@@ -106,6 +106,7 @@ impl Node {
             clocks: [step.clocks.watermark, step.clocks.processing, step.clocks.synchronized],
             watermark_after: step.watermark_after,
             duty: step.duty,
+            health: step.health,
             is_cut: step.is_cut,
             latency: step.latency,
             is_draining: task.shared.job.drain.is_cancelled(),
@@ -125,7 +126,20 @@ impl Node {
         };
         loan.fault.lock().take().map_or(Ok(()), Err)?;
 
-        let Report { parcels, unread, deferred, finalize, outlook, metrics, counts, seconds, read, spilled } = report;
+        let Report {
+            parcels,
+            unread,
+            deferred,
+            finalize,
+            outlook,
+            metrics,
+            counts,
+            seconds,
+            read,
+            fired_keys,
+            spilled,
+        } = report;
+        step.fired_keys = fired_keys;
         step.unread = loan.queue_all(self, unread)?;
         for (item, delay) in deferred {
             step.deferred.push((item.with(loan.lot(self, &item.batch)?), delay));

@@ -172,6 +172,7 @@ impl Run {
         step.input = stream::iter(fetches).buffered(FETCHES).try_collect().await?;
         step.far_sides = Some(FarSides { tokens: order.side_tokens, coordinator: self.coordinator.clone(), step: id });
         (step.duty, step.is_cut, step.latency) = (order.duty, order.is_cut, order.latency);
+        step.health = order.health;
 
         let run = self.clone();
         let give = move |given: Vec<_>, kept: Vec<_>| {
@@ -191,6 +192,7 @@ impl Run {
             counts: step.counts,
             seconds: step.seconds[0],
             read: step.read,
+            fired_keys: step.fired_keys,
             spilled: task.space().take_written(),
         })
     }

@@ -213,10 +213,13 @@ impl Metrics {
 
 /// The elements that a bundle has counted in any of `collections`.
 pub(crate) fn count_elements(infos: &[MonitoringInfo], collections: &[String]) -> u64 {
-    let is_wanted = |info: &&MonitoringInfo| {
-        info.urn == metric::ELEMENT_COUNT && info.labels.get(COLLECTION).is_some_and(|id| collections.contains(id))
-    };
-    let counts = infos.iter().filter(is_wanted).filter_map(|info| Reader::new(&info.payload).varint().ok());
+    let is_wanted = |info: &&MonitoringInfo| info.labels.get(COLLECTION).is_some_and(|id| collections.contains(id));
+    count_all_elements(infos.iter().filter(is_wanted))
+}
+
+pub(crate) fn count_all_elements<'a>(infos: impl IntoIterator<Item = &'a MonitoringInfo>) -> u64 {
+    let counters = infos.into_iter().filter(|info| info.urn == metric::ELEMENT_COUNT);
+    let counts = counters.filter_map(|info| Reader::new(&info.payload).varint().ok());
     counts.fold(0, |sum, count| sum.saturating_add(count.max(0) as u64))
 }
 

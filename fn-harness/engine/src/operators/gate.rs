@@ -51,24 +51,31 @@ pub(super) struct Gate {
     revision: u64,
     /// The windows that have opened with batches in a checkpoint, and how many those are.
     gone: Vec<(Window, usize)>,
+    /// Whether the log knows that elements outlive their side input.
+    has_warned: bool,
     space: Arc<Space>,
 }
 
 impl Gate {
     pub fn new(gate: Arc<sponge_plan::Gate>, space: Arc<Space>) -> Self {
-        Self { gate, parked: BTreeMap::new(), mapped: BTreeMap::new(), revision: u64::MAX, gone: Vec::new(), space }
+        Self {
+            gate,
+            parked: BTreeMap::new(),
+            mapped: BTreeMap::new(),
+            revision: u64::MAX,
+            gone: Vec::new(),
+            has_warned: false,
+            space,
+        }
     }
 
-    /// Files each row under each of its windows, unless its side windows may have been dropped.
-    fn park(&mut self, step: &mut Step) {
-        let is_windowed = self.gate.sides.iter().any(|side| side.map_windows.is_some());
+    /// Files each row under each of its windows.
+    fn park(&mut self, step: &Step) {
         for item in &step.input {
-            let horizon = if is_windowed { horizon(self.gate.allowed_lateness, item.stamp) } else { Millis::MIN };
             for run in item.batch.runs() {
                 let rows = Kept::in_memory(item.batch.slice(run.rows), &self.space);
-                step.task.input.window.for_each(run.windows, |window| match window.max_timestamp() < horizon {
-                    true => step.counts.dropped += rows.len() as u64,
-                    false => self.parked.entry(window).or_insert(Parked::new(item.stamp)).batches.push(rows.clone()),
+                step.task.input.window.for_each(run.windows, |window| {
+                    self.parked.entry(window).or_insert(Parked::new(item.stamp)).batches.push(rows.clone());
                 });
             }
         }
@@ -119,6 +126,15 @@ impl Gate {
             all_complete || views().zip(&self.mapped[window]).all(|(view, image)| view.is_ready(image))
         };
         for (window, parked) in self.parked.extract_if(.., is_open) {
+            let images = self.mapped.get(&window).into_iter().flatten();
+            if !self.has_warned && views().zip(images).any(|(view, image)| view.has_dropped(image)) {
+                self.has_warned = true;
+                (shared.job.warn)(format!(
+                    "Elements reach {:?} so late that the window of their side input is no longer kept, and reads as \
+                     empty. Give them an allowed lateness to keep it longer.",
+                    step.task.name
+                ));
+            }
             self.gone.extend((parked.saved > 0).then(|| (window.clone(), parked.saved)));
             let mut alone = Vec::new();
             window.write_list(&mut alone);

@@ -65,5 +65,9 @@ async fn run_now(
         }),
     }
     step.input.clear();
-    Ok(step.outbox.take()?)
+    let parcels = step.outbox.take()?;
+    if !step.task.key_readers.is_empty() {
+        step.fired_keys = view::fired_keys(&step.task, &parcels).await?;
+    }
+    Ok(parcels)
 }

@@ -14,9 +14,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::polling::POLL_EVERY;
 use crate::JobError;
-use crate::lease::{self, Attempt, Retries, Sinks, unreadable};
+use crate::lease::{self, Attempt, Sinks, unreadable};
 use crate::metrics::count_elements;
 use crate::outbox::Outbox;
+use crate::retries::Retries;
 use crate::sites::Site;
 use crate::state::BundleState;
 use crate::step::{Item, Queued, Step, compute};
@@ -57,6 +58,7 @@ pub(crate) async fn run(step: &mut Step, stage: &Arc<Stage>, sharing: Sharing) -
         step.input = lease.remaining();
         retries.after((site, error), step, function).await?;
     }
+    retries.succeed(&step.task);
     if is_source && step.read == 0 {
         let took = started.elapsed();
         let rest = step.task.polling.interval(took).min(step.task.shared.stage_budget).saturating_sub(took);

@@ -1,6 +1,6 @@
 //! Fills a side input.
 //!
-//! A triggered side input shows its latest pane. If no group has made panes of its elements yet, the view does.
+//! A triggered side input shows the latest pane of each key. If no group has made panes of its elements yet, the view does.
 
 use std::sync::Arc;
 
@@ -12,9 +12,11 @@ use sponge_windows::{Grouper, Merging, Strategy};
 
 use super::triggered::save_cells;
 use crate::JobError;
+use crate::context::TaskContext;
 use crate::memory::DiskError;
+use crate::outbox::Parcel;
 use crate::saved::{Groups, LoadError, Tag};
-use crate::state::SideInput;
+use crate::state::{FiredKey, SideInput};
 use crate::step::{Operator, Outlook, Step};
 
 pub(super) struct View {
@@ -33,11 +35,7 @@ impl View {
             ..view.strategy.clone()
         };
         let early = strategy.trigger.fires_early();
-        Self {
-            side,
-            fires_often: early || strategy.allowed_lateness > 0,
-            grouper: early.then(|| Grouper::new(strategy, None)),
-        }
+        Self { side, fires_often: view.fires_often(), grouper: early.then(|| Grouper::new(strategy, None)) }
     }
 
     fn add(&mut self, step: &Step) -> Result<(), DiskError> {
@@ -49,7 +47,7 @@ impl View {
                 let mut rows = run.rows.clone();
                 match (pane, &mut self.grouper) {
                     (Some(pane), _) if streams && self.fires_often => {
-                        rows.try_for_each(|row| self.side.put_pane(&window, pane.index, batch.slice(row..row + 1)))?;
+                        rows.try_for_each(|row| self.side.add_to_pane(&window, pane.index, batch.slice(row..row + 1)))?;
                     }
                     (None, Some(grouper)) if streams => rows.for_each(|row| {
                         let element = [batch.key(row), batch.value(row)].concat();
@@ -82,6 +80,19 @@ impl View {
         });
         result
     }
+}
+
+/// The keys of the panes that a step of the group `task` has emitted.
+pub(super) async fn fired_keys(task: &TaskContext, parcels: &[Parcel]) -> Result<Vec<FiredKey>, JobError> {
+    let sponge_plan::Operator::Group(group) = &task.operator else { return Ok(Vec::new()) };
+    let mut keys = Vec::new();
+    for parcel in parcels {
+        parcel.batch.fetch(&task.shared).await?.for_each(|row| {
+            let add = |window| keys.push(FiredKey::new(row.key, group.strategy.expiry(&window)));
+            task.outputs[parcel.output].codec.window.for_each(row.windows, add);
+        });
+    }
+    Ok(keys)
 }
 
 impl Operator for View {

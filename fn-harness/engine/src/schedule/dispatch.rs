@@ -202,6 +202,7 @@ impl Scheduler {
         let mut step = Step::new(task.context.clone(), seat, clocks, lane.watermark(task.clocks.watermark));
         step.latency = latency.filter(|_| !sites.iter().any(|site| site.is_function));
         (step.sites, step.duty, step.is_cut) = (sites, duty, is_cut);
+        step.health = task.health;
         lane.leased += elements;
         lane.holds.add(hold);
         (lane.passed_over, lane.is_fresh) = (elements == 0, false);

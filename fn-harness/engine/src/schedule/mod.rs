@@ -43,6 +43,7 @@ use crate::layout::Shape;
 use crate::metrics::Progress;
 use crate::operators::horizon;
 use crate::outbox::Parcel;
+use crate::retries::Health;
 use crate::step::{Item, Queued};
 use crate::{Job, JobError};
 
@@ -278,6 +279,11 @@ impl Scheduler {
         let elements =
             if task.is_splittable() { finished.step.read } else { open.elements.saturating_sub(unread) as u64 };
         task.tally.add(elements, open.started.elapsed());
+        if elements > 0 {
+            task.health = Health::Working;
+        } else if task.is_splittable() {
+            task.health = task.health.max(Health::Polled);
+        }
         self.learn(&open, &finished.step, &mut finished.parcels);
         self.account(&open, &finished.step);
         finished.step.sites.clear();
@@ -297,6 +303,7 @@ impl Scheduler {
 
     /// Makes everything that a step did visible at once, and releases its hold.
     fn commit(&mut self, open: OpenStep, Finished { step, parcels, keeper, outlook }: Finished) {
+        step.task.key_readers.iter().for_each(|view| self.shared.views[view].on_fired(&step.fired_keys));
         self.deliver(open.task, open.lane, parcels);
         let cut = self.durable.as_mut().and_then(|durable| durable.cut_with((open.task, open.lane)));
         let is_awaited = cut.is_some();

@@ -59,6 +59,7 @@ impl Scheduler {
                 is_hurried: false,
                 side_readers: Vec::new(),
                 tally: Default::default(),
+                health: Default::default(),
             });
         }
         for (id, task) in plan.tasks.iter().enumerate() {

@@ -15,6 +15,7 @@ use super::watch::Tally;
 use crate::context::TaskContext;
 use crate::layout::Routing;
 use crate::lot::Lot;
+use crate::retries::Health;
 use crate::step::Item;
 
 /// A task with this much in its queues for each VM stops those that feed it.
@@ -52,6 +53,7 @@ pub(super) struct Task {
     /// For a view, the gates and stages that read it.
     pub side_readers: Vec<TaskId>,
     pub tally: Tally,
+    pub health: Health,
 }
 
 impl Task {

@@ -90,6 +90,10 @@ impl Site {
         self.executor().into_iter().for_each(Executor::warm_up);
     }
 
+    pub fn restart(&self) {
+        self.executor().into_iter().for_each(Executor::restart);
+    }
+
     pub fn start(&self, bundle: Bundle) -> Session {
         self.executor().unwrap_or_else(|| unreachable!("a step for a worker runs there")).start(bundle)
     }

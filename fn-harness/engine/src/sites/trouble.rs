@@ -1,4 +1,4 @@
-//! What a task has learnt about running in functions: how long to wait for one, and whether to try at all.
+//! What a task has learnt from its bundles: how long to wait for one, and whether to try functions at all.
 
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ pub(crate) struct Trouble {
     longest: Duration,
     failures: u32,
     grounded_until: Option<Instant>,
+    /// The longest that a bundle on the VM has stood still before it was given up.
+    longest_hang: Duration,
 }
 
 impl Trouble {
@@ -34,6 +36,15 @@ impl Trouble {
     /// The next function gets twice as long, in case all are that slow.
     pub fn on_overdue(&mut self, after: Duration) {
         self.longest = self.longest.max(after / 2);
+    }
+
+    /// The next bundle on the VM gets twice as long, in case that one was only slow.
+    pub fn on_hang(&mut self, after: Duration) {
+        self.longest_hang = self.longest_hang.max(after);
+    }
+
+    pub fn hang_limit(&self, least: Duration) -> Duration {
+        least.max(2 * self.longest_hang)
     }
 
     /// Notes an error of the job's own code in a function. Returns whether that grounds the task.

@@ -25,8 +25,8 @@ use sponge_proto::urns::state_key;
 use sponge_sdk_host::StateAccess;
 
 pub(crate) use pages::{PagedGroup, Pages};
-pub(crate) use side::{Reading, SideInput};
-pub(crate) use store::{Store, Transaction, Writes};
+pub(crate) use side::{FiredKey, Reading, SideInput};
+pub(crate) use store::{Store, Summary, Transaction, Writes};
 pub(crate) use timers::{MAX_PASSED, Timers};
 
 use crate::cluster::FarSides;

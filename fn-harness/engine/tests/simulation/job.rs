@@ -71,7 +71,14 @@ pub fn plan() -> Plan {
             stage(
                 "number",
                 1,
-                StageKind::Stateful(Stateful { strategy, timer_domains, time_sorted, ordered, multimaps }),
+                StageKind::Stateful(Stateful {
+                    strategy,
+                    states: Vec::new(),
+                    timer_domains,
+                    time_sorted,
+                    ordered,
+                    multimaps,
+                }),
             ),
         ),
         (Some(3), Some(4), group(Trigger::Default)),

@@ -4,6 +4,7 @@ mod descriptor;
 mod effects;
 mod facts;
 mod placement;
+mod refresh;
 mod stage;
 mod test_stream;
 

@@ -7,7 +7,7 @@ use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
     ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, SideRead, Splittable, Stage, StageKind, StageOutput,
-    Stateful, Task, TaskId, TimerDomain, View,
+    Stateful, Task, TaskId, TimerDomain, UserState, View,
 };
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::{coder, transform};
@@ -15,6 +15,7 @@ use sponge_windows::OutputTime;
 
 use super::Lowering;
 use super::descriptor::FunctionBuilder;
+use super::refresh::with_refreshing_sides;
 use crate::PlanError;
 use crate::coders::CoderId;
 use crate::graph::{CUT, Call, CollectionId, Op, Port, Role, Vertex};
@@ -164,7 +165,8 @@ impl Lowering<'_> {
         // Python shares counters by name, so a merge that had the name of its extraction would double the count of that.
         let is_merge = call.spec.urn == transform::MERGE_ACCUMULATORS && member.id.ends_with("/merge");
         let name = if is_merge { &format!("{}/Merge", member.name) } else { &member.name };
-        builder.transform(&self.dag, [&member.id, name], call.spec.clone(), &inputs, &member.outputs);
+        let spec = with_refreshing_sides(&self.dag, member, &call.spec);
+        builder.transform(&self.dag, [&member.id, name], spec, &inputs, &member.outputs);
     }
 
     /// Leaves out the header of elements whose only fate is to be grouped in the global window.
@@ -210,6 +212,7 @@ impl Lowering<'_> {
         }
         if let Some(spec) = builder.0.descriptor.transforms.get_mut(&root.id).and_then(|root| root.spec.as_mut()) {
             spec.payload = pardo.encode_to_vec().into();
+            *spec = with_refreshing_sides(&self.dag, root, spec);
         }
         let strategy = self.dag.windowing(root.input()).strategy.clone();
         let multimaps = pardo.state_specs.iter().filter_map(|(id, state)| match &state.spec {
@@ -219,8 +222,13 @@ impl Lowering<'_> {
             )),
             _ => None,
         });
+        let state = |(id, state): (&String, &pb::StateSpec)| {
+            use pb::state_spec::Spec::{BagSpec, OrderedListSpec};
+            UserState { id: id.clone(), is_buffer: matches!(state.spec, Some(BagSpec(_) | OrderedListSpec(_))) }
+        };
         Ok(Stateful {
             strategy,
+            states: pardo.state_specs.iter().map(state).collect(),
             timer_domains,
             time_sorted: pardo.requires_time_sorted_input,
             multimaps: multimaps.collect(),

@@ -3,30 +3,38 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sponge_plan::{Plan, Renames, TaskName};
-use sponge_store::{Identity, Log, Manifest, Store, StoreError, TaskState};
+use sponge_plan::{Plan, Renames, Task, TaskName};
+use sponge_store::{Identity, Manifest, Store, StoreError, TaskState};
 use tokio_util::sync::DropGuard;
 use tonic::Status;
 
+use super::location::{Activity, JobStore};
+use super::origin::changed_sources;
 use super::record::Record;
-use super::{JOBS, Keeper, PAUSE_WITHIN, folder_of};
-use crate::job::{Job, Preparation};
+use super::{JOBS, Keeper, PAUSE_WITHIN};
+use crate::job::{Job, Submission};
 use crate::planning::{self, shorten};
-use crate::registry::Resources;
 
 const SAVEPOINTS: &str = "savepoints";
 
 /// Whose state a new job starts with.
 pub struct Predecessor {
-    folder: Store,
+    pub(super) folder: Store,
     /// The job that is to stop for it.
     pub running: Option<Arc<Job>>,
-    /// The new name of each of its tasks that has an heir.
-    heirs: HashMap<TaskName, TaskName>,
+    /// For each of its tasks that has one.
+    heirs: HashMap<TaskName, Heir>,
     renames: Renames,
+    /// Whether the new job is the same command, run again.
+    is_rerun: bool,
 }
 
-fn status(error: StoreError) -> Status {
+struct Heir {
+    name: TaskName,
+    is_native: bool,
+}
+
+pub(super) fn status(error: StoreError) -> Status {
     let message = shorten(error.to_string());
     match error {
         StoreError::Unavailable(_) => Status::resource_exhausted(message),
@@ -42,7 +50,7 @@ fn incompatible(faults: &[String]) -> Status {
 }
 
 fn keeper_of(job: &Job) -> Result<&Keeper, Status> {
-    let cause = "it has ended, the service has no store, or its checkpoint_interval is 0";
+    let cause = "it has ended, its checkpoint_interval is 0, or it is a batch on a service without --store";
     job.keeper.as_ref().ok_or_else(|| Status::failed_precondition(format!("{} keeps no checkpoints: {cause}.", job.id)))
 }
 
@@ -55,43 +63,91 @@ async fn pause(job: &Job) -> Result<DropGuard, Status> {
 
 impl Predecessor {
     /// A job that is running.
-    pub async fn job(job: Arc<Job>, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
-        let folder = keeper_of(&job)?.folder.clone();
-        Self::new(folder, Some(job), plan, renames).await
+    pub async fn job(job: Arc<Job>, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+        let found = Self::new(keeper_of(&job)?.folder.clone(), new, plan, renames).await?;
+        Ok(Self { running: Some(job), ..found })
     }
 
-    /// A savepoint, or a job that has failed.
-    pub async fn stored(store: &Store, path: &str, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+    /// A savepoint, or a job that has stopped and kept its checkpoint.
+    pub async fn stored(
+        store: &JobStore,
+        path: &str,
+        new: &Submission,
+        plan: &Plan,
+        renames: &Renames,
+    ) -> Result<Self, Status> {
         let is_name = |name: &str| !name.is_empty() && !name.contains('/');
-        if !matches!(path.split_once('/'), Some((SAVEPOINTS | JOBS, name)) if is_name(name)) {
+        let Some((kind @ (SAVEPOINTS | JOBS), name)) = path.split_once('/').filter(|(_, name)| is_name(name)) else {
             let wanted = format!("The option savepoint_path takes {SAVEPOINTS}/NAME or {JOBS}/ID, not {path:?}.");
             return Err(Status::invalid_argument(shorten(wanted)));
-        }
-        let found = Self::new(store.folder(path), None, plan, renames).await?;
+        };
+        let found = Self::new(store.objects.folder(path), new, plan, renames).await?;
         let (_, manifest) = found.folder.latest().await.map_err(status)?;
-        if manifest.tasks.is_empty() || (path.starts_with(JOBS) && manifest.ending.is_none()) {
-            let cause = format!("{path:?} has no checkpoint to start from. Only a job that has failed leaves one.");
+        let mut has_stopped = kind == SAVEPOINTS || manifest.ending.is_some();
+        if !has_stopped && store.is_shared() {
+            let lock = store.lock_index().await.map_err(status)?;
+            has_stopped = store.activity(name, &lock).map_err(status)? == Activity::Nothing;
+        }
+        if manifest.tasks.is_empty() || !has_stopped {
+            let cause = format!("{path:?} has no checkpoint to start from: it is running, or has ended without one.");
             return Err(Status::failed_precondition(cause));
         }
         found.translate(manifest).map(|_| found)
     }
 
-    async fn new(folder: Store, running: Option<Arc<Job>>, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+    /// The run of the same stream that is in `folder`.
+    pub(super) async fn earlier_run(
+        folder: Store,
+        new: &Submission,
+        plan: &Plan,
+        renames: &Renames,
+    ) -> Result<Self, Status> {
+        let found = Self { is_rerun: true, ..Self::new(folder, new, plan, renames).await? };
+        found.checkpoint().await?;
+        Ok(found)
+    }
+
+    async fn new(folder: Store, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
         let record = Record::read(&folder).await.map_err(status)?;
+        let changed = changed_sources(&record.pipeline, &new.pipeline, renames);
+        if !changed.is_empty() {
+            return Err(incompatible(&changed));
+        }
         let (_, old) = planning::plan(record.submission(), record.offload).await?;
         let (heirs, names) = (plan.heirs(&old, renames).map_err(|faults| incompatible(&faults))?, plan.task_names());
-        let heirs = old.task_names().into_iter().zip(heirs).filter_map(|(old, heir)| Some((old, names[heir?].clone())));
-        Ok(Self { folder, running, heirs: heirs.collect(), renames: renames.clone() })
+        let is_native = |task: &Task| task.functions().iter().all(|it| plan.environments[it.environment].is_native());
+        let heir = |id: usize| Heir { name: names[id].clone(), is_native: is_native(&plan.tasks[id]) };
+        let heirs = old.task_names().into_iter().zip(heirs).filter_map(|(old, id)| Some((old, heir(id?)))).collect();
+        Ok(Self { folder, running: None, heirs, renames: renames.clone(), is_rerun: false })
+    }
+
+    /// Its latest checkpoint, under the new job's names. A job that is running stands still until the guard is dropped.
+    pub(super) async fn checkpoint(&self) -> Result<(Manifest, Option<DropGuard>), Status> {
+        let Some(job) = &self.running else {
+            let (_, latest) = self.folder.latest().await.map_err(status)?;
+            return Ok((self.translate(latest)?, None));
+        };
+        let paused = pause(job).await?;
+        let latest = keeper_of(job)?.log.lock().await.latest().clone();
+        if latest.draining {
+            return Err(Status::failed_precondition(format!("{} is draining.", job.id)));
+        }
+        Ok((self.translate(latest)?, Some(paused)))
     }
 
     /// The same state under the new job's names. Metrics start anew.
     fn translate(&self, manifest: Manifest) -> Result<Manifest, Status> {
         let (mut translated, mut faults) = (Manifest::default(), Vec::new());
+        translated.has_acknowledged = manifest.has_acknowledged;
+        translated.draining = manifest.draining && self.is_rerun;
         for task in manifest.tasks {
             let Identity { kind, name, ordinal } = task.identity.clone();
-            match self.heirs.get(&(kind.clone(), name.clone(), ordinal)).cloned() {
-                Some((kind, name, ordinal)) => {
-                    translated.tasks.push(TaskState { identity: Identity { kind, name, ordinal }, ..task });
+            match self.heirs.get(&(kind.clone(), name.clone(), ordinal)) {
+                Some(heir) => {
+                    let (kind, name, ordinal) = heir.name.clone();
+                    // An update brings new code, which has yet to show that it works.
+                    let has_worked = task.has_worked && (self.is_rerun || heir.is_native);
+                    translated.tasks.push(TaskState { identity: Identity { kind, name, ordinal }, has_worked, ..task });
                 }
                 None if task.lanes.iter().all(|lane| lane.queue.is_empty() && lane.state.is_empty()) => {}
                 None if self.renames.apply(&name).is_none() => {}
@@ -102,54 +158,10 @@ impl Predecessor {
     }
 }
 
-/// Gives a new job its folder. If it updates another, that one is told to stop, but only once nothing can fail.
-pub async fn create(store: &Store, id: &str, preparation: &Preparation) -> Result<Log, Status> {
-    let folder = folder_of(store, id);
-    let created = fill(&folder, preparation).await;
-    if created.is_err() {
-        super::forget(store.clone(), id.into()).await;
-    }
-    created
-}
-
-async fn fill(folder: &Store, preparation: &Preparation) -> Result<Log, Status> {
-    let Preparation { submission, plan, offload, predecessor, .. } = preparation;
-    let running = predecessor.as_ref().and_then(|predecessor| predecessor.running.as_ref());
-    let mut record = Record::new(submission, offload.is_some(), running.map_or("", |job| &job.id));
-    record.store_files(plan, folder).await.map_err(status)?;
-
-    let (manifest, from, paused) = match (predecessor, running) {
-        (Some(predecessor), Some(job)) => {
-            let keeper = keeper_of(job)?;
-            let paused = pause(job).await?;
-            let latest = keeper.log.lock().await.latest().clone();
-            if latest.draining {
-                return Err(Status::failed_precondition(format!("{} is draining.", job.id)));
-            }
-            (predecessor.translate(latest)?, &predecessor.folder, Some((job, paused)))
-        }
-        (Some(predecessor), None) => {
-            let (_, latest) = predecessor.folder.latest().await.map_err(status)?;
-            (predecessor.translate(latest)?, &predecessor.folder, None)
-        }
-        (None, _) => (Manifest::default(), folder, None),
-    };
-    let log = folder.begin(manifest, from).await.map_err(status)?;
-    record.write(folder).await.map_err(status)?;
-    if let Some((job, paused)) = paused {
-        job.updated.cancel();
-        // It stands still until it is gone.
-        paused.disarm();
-    }
-    Ok(log)
-}
-
 /// Copies the state of a running job to a folder of its own, and returns the path of that.
-pub async fn savepoint(resources: &Resources, job: &Job) -> Result<String, Status> {
-    let no_store = || Status::failed_precondition("The service has neither --data-dir nor --store.");
-    let store = resources.store.as_ref().ok_or_else(no_store)?;
-    let path = format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple());
-    let (keeper, folder) = (keeper_of(job)?, store.folder(&path));
+pub async fn savepoint(job: &Job) -> Result<String, Status> {
+    let (keeper, path) = (keeper_of(job)?, format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple()));
+    let folder = keeper.store.objects.folder(&path);
     let paused = pause(job).await?;
     // While this is held, the job can run on without replacing what is being copied.
     let log = keeper.log.lock().await;

@@ -1,11 +1,16 @@
 //! Jobs that outlive the service. The store has a folder for each, in `jobs/`, and one for each savepoint.
 //!
 //! Such a folder holds the job's record, its staged files and its checkpoints. The record is written last, and a
-//! folder without one is nothing.
+//! folder without one is nothing. Streams also have an entry in the [`index`], by which a [`rerun`] finds them.
 
+mod create;
 mod handover;
+mod index;
+mod location;
+mod origin;
 mod record;
 mod recover;
+mod rerun;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +18,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sponge_engine::{Durability, Pause};
 use sponge_proto::job_api::job_state::Enum as State;
+use sponge_proto::urns::requirement;
 use sponge_store::{Ending, Log, Store, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::DropGuard;
 
-pub use self::handover::{Predecessor, create, savepoint};
+pub use self::create::create;
+pub use self::handover::{Predecessor, savepoint};
+use self::index::Entry;
+use self::location::Claim;
+pub use self::location::{JobStore, StoreSetting};
+use self::origin::Origin;
 pub use self::recover::{Found, recover};
-use crate::job::Job;
+use crate::job::{Job, Submission};
 
 const JOBS: &str = "jobs";
 /// How long a stream has to finish what is on its way before a savepoint, an update or a shutdown.
@@ -31,8 +42,32 @@ const PAUSE_WITHIN: Duration = Duration::from_secs(120);
 const LAST_WRITE_WITHIN: Duration = Duration::from_secs(30);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
+/// Whether a job may tell a source or a sink of its progress, so that a rerun cannot start from nothing.
+pub fn may_acknowledge(submission: &Submission) -> bool {
+    submission.pipeline.requirements.iter().any(|urn| urn == requirement::FINALIZATION)
+        || Origin::of(submission).has_commits()
+}
+
+/// A job that is in the store, and is this service's to run.
+pub struct Stored {
+    store: JobStore,
+    /// `None` for a batch that acknowledges nothing, and for a job of a release that had no index.
+    entry: Option<Entry>,
+    claim: Claim,
+    log: Log,
+}
+
+impl Stored {
+    pub fn is_draining(&self) -> bool {
+        self.log.latest().draining
+    }
+}
+
 /// A running job's place in the store.
 pub struct Keeper {
+    pub store: JobStore,
+    entry: Option<Entry>,
+    claim: Claim,
     /// Its folder, where a request fails without waiting for better times.
     folder: Store,
     log: Arc<tokio::sync::Mutex<Log>>,
@@ -41,10 +76,10 @@ pub struct Keeper {
 
 impl Keeper {
     /// Also returns what the engine needs.
-    pub fn new(log: Log, interval: Duration) -> (Self, Durability) {
+    pub fn new(Stored { store, entry, claim, log }: Stored, interval: Duration) -> (Self, Durability) {
         let (folder, (pauses, paused)) = (log.store().clone(), mpsc::unbounded_channel());
         let log = Arc::new(tokio::sync::Mutex::new(log));
-        (Self { folder, log: log.clone(), pauses }, Durability { log, interval, pauses: paused })
+        (Self { store, entry, claim, folder, log: log.clone(), pauses }, Durability { log, interval, pauses: paused })
     }
 
     /// Has checkpoints wait for a store that is away, and `job` told of that.
@@ -67,31 +102,52 @@ impl Keeper {
         paused.await.ok()
     }
 
-    /// The same before a shutdown, which does not wait for ever.
-    pub async fn suspend(&self) -> Option<DropGuard> {
-        timeout(LAST_WRITE_WITHIN, self.pause()).await.ok()?
+    fn must_resume(&self, log: &Log) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.must_resume(log.latest()))
     }
 
-    /// Records the end of `job`. One that has failed keeps its last checkpoint, to be started from.
-    pub async fn end(&self, job: &Job, state: State, cause: &str) -> Result<(), StoreError> {
+    /// Lets other services know that the job will not run on.
+    pub fn begin_to_stop(&self) {
+        self.claim.begin_to_stop();
+    }
+
+    /// Has the job make a last checkpoint before a shutdown, if anyone will want that. It does not wait for ever.
+    pub async fn suspend(&self) -> Option<DropGuard> {
+        self.begin_to_stop();
+        let last_checkpoint = async {
+            let is_wanted = self.store.outlives_service() || self.must_resume(&*self.log.lock().await);
+            if is_wanted { self.pause().await } else { None }
+        };
+        timeout(LAST_WRITE_WITHIN, last_checkpoint).await.ok()?
+    }
+
+    /// Records the end of `job`, and returns whether a rerun will go on from its checkpoint.
+    ///
+    /// One that has failed keeps its last checkpoint, to be started from. So does one that a rerun must resume, unless
+    /// it was cancelled on purpose and only its program tells it from others, as with the cases of a test.
+    pub async fn end(&self, job: &Job, state: State, cause: &str) -> Result<bool, StoreError> {
         let ending = Ending { state: state.into(), cause: job.journal.secrets.hide(cause.into()) };
         let write = async {
-            self.log.lock().await.end(ending, job.metrics.encode(), state == State::Failed).await?;
+            let mut log = self.log.lock().await;
+            let has_commits = self.entry.as_ref().is_some_and(|entry| entry.origin.has_commits());
+            let keeps_state = match state {
+                State::Failed => true,
+                State::Cancelled => self.must_resume(&log) && (job.is_interrupted() || has_commits),
+                _ => false,
+            };
+            log.end(ending, job.metrics.encode(), keeps_state).await?;
             self.folder.clear(record::FILES).await;
-            Ok(())
+            let must_resume = self.must_resume(&log);
+            // A service that stays can still start another job from it.
+            let is_wanted = must_resume || (keeps_state && self.store.address().is_some());
+            if !is_wanted {
+                self.store.retire(&job.id).await;
+            }
+            Ok(must_resume)
         };
         let silent = |_| StoreError::Unavailable(format!("be reached at {}", self.folder.describe("")));
-        timeout(LAST_WRITE_WITHIN, write).await.map_err(silent)?
+        let written = timeout(LAST_WRITE_WITHIN, write).await.map_err(silent);
+        self.claim.give_up();
+        written?
     }
-}
-
-fn folder_of(store: &Store, job: &str) -> Store {
-    store.folder(JOBS).folder(job)
-}
-
-/// Removes a job that has ended.
-pub async fn forget(store: Store, job: String) {
-    // With its record gone, a folder that is only half removed is nothing.
-    folder_of(&store, &job).remove([record::NAME.into()]).await;
-    folder_of(&store, &job).clear("").await;
 }

@@ -1,6 +1,6 @@
 //! Finds the jobs that earlier services have left in the store.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -8,8 +8,10 @@ use sponge_plan::Plan;
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_store::{Ending, Log, Manifest, Store, StoreError};
 
+use super::index::{Entry, Listed};
+use super::location::{Activity, JobStore};
 use super::record::{FILES, Record};
-use super::{JOBS, folder_of};
+use super::{JOBS, Stored};
 use crate::job::Submission;
 
 const READ_AT_ONCE: usize = 16;
@@ -19,7 +21,7 @@ pub struct Found {
     pub id: String,
     record: Record,
     /// Its latest manifest and, unless it has ended, the right to go on. Else why it cannot be read.
-    pub state: Result<(Manifest, Option<Log>), StoreError>,
+    pub state: Result<(Manifest, Option<Stored>), StoreError>,
 }
 
 impl Found {
@@ -33,22 +35,28 @@ impl Found {
     }
 
     /// Fetches its staged files into `directory`, for the workers of `plan`.
-    pub async fn fetch_files(&self, store: &Store, plan: &mut Plan, directory: &Path) -> Result<(), StoreError> {
-        self.record.fetch_files(plan, &folder_of(store, &self.id), directory).await
+    pub async fn fetch_files(&self, store: &JobStore, plan: &mut Plan, directory: &Path) -> Result<(), StoreError> {
+        self.record.fetch_files(plan, &store.folder_of(&self.id), directory).await
     }
 }
 
-/// Takes over every job that has not ended. Returns all jobs, oldest first.
-pub async fn recover(store: &Store) -> Result<Vec<Found>, StoreError> {
-    let found = stream::iter(store.list(JOBS).await?).map(|id| find(store, id)).buffered(READ_AT_ONCE);
+/// Takes over every job of this service that has not ended. Returns all of its jobs, oldest first.
+pub async fn recover(store: &JobStore) -> Result<Vec<Found>, StoreError> {
+    let lock = store.lock_index().await?;
+    let is_ours = |job: &Listed| job.activity == Activity::Nothing && job.entry.address.as_deref() == store.address();
+    let listed = store.survey(&lock).await?.into_iter().filter(is_ours);
+    let mut entries: HashMap<_, _> = listed.map(|job| (job.id, job.entry)).collect();
+    let ids = if store.is_shared() { entries.keys().cloned().collect() } else { store.objects.list(JOBS).await? };
+    let jobs: Vec<_> = ids.into_iter().map(|id| (entries.remove(&id), id)).collect();
+    let found = stream::iter(jobs).map(|(entry, id)| find(store, id, entry)).buffered(READ_AT_ONCE);
     let mut found: Vec<Found> = found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
     found.sort_by_key(|job| job.record.submitted);
 
     // A service may have stopped between recording an update and recording the end of the job that it replaced.
     let replaced: HashSet<_> = found.iter().map(|job| job.record.replaces.clone()).collect();
     for job in found.iter_mut().filter(|job| replaced.contains(&job.id)) {
-        if let Ok((manifest, log)) = &mut job.state
-            && let Some(mut log) = log.take()
+        if let Ok((manifest, stored)) = &mut job.state
+            && let Some(Stored { mut log, .. }) = stored.take()
         {
             log.end(Ending { state: State::Updated.into(), cause: String::new() }, manifest.metrics.clone(), false)
                 .await?;
@@ -59,12 +67,14 @@ pub async fn recover(store: &Store) -> Result<Vec<Found>, StoreError> {
     Ok(found)
 }
 
-async fn find(store: &Store, id: String) -> Result<Option<Found>, StoreError> {
-    let folder = folder_of(store, &id);
+async fn find(store: &JobStore, id: String, entry: Option<Entry>) -> Result<Option<Found>, StoreError> {
+    let folder = store.folder_of(&id);
+    let claim = store.claim(&id)?;
+    let stored = |log| Stored { store: store.clone(), entry, claim, log };
     let (record, state) = match Record::read(&folder).await {
         Err(StoreError::Missing(_)) => return Ok(None),
         Err(error) => (Record::default(), Err(error)),
-        Ok(record) => (record, take_over(&folder).await),
+        Ok(record) => (record, take_over(&folder).await.map(|(manifest, log)| (manifest, log.map(stored)))),
     };
     match state {
         Err(error @ StoreError::Unavailable(_)) => Err(error),

@@ -111,5 +111,5 @@ async fn drain(State(jobs): Jobs, Path(id): Path<String>) -> Answer<views::Summa
 }
 
 async fn savepoint(State(jobs): Jobs, Path(id): Path<String>) -> Answer<serde_json::Value> {
-    Ok(Json(json!({ "path": durable::savepoint(&jobs.resources, &*jobs.job(&id)?).await? })))
+    Ok(Json(json!({ "path": durable::savepoint(&*jobs.job(&id)?).await? })))
 }

@@ -11,6 +11,7 @@ use crate::JobError;
 use crate::lease::Unfinalized;
 use crate::metrics::Attempted;
 use crate::outbox::Outbox;
+use crate::retries::Health;
 use crate::step::Step;
 
 /// All that a bundle has made, besides its state.
@@ -72,7 +73,11 @@ impl Stateful {
         }
         let nothing = (step.task.outbox(), Vec::new(), Vec::new());
         let released = swap_output(step, nothing);
+        // Rows that are out of order may well fail, which is no outage.
+        let health = step.health;
+        step.health = if is_early { Health::Untried } else { health };
         let ran = self.attempt(step, &rows, &[]).await;
+        step.health = health;
         let output = swap_output(step, released);
         step.counts.speculated += if is_early { rows.len() as u64 } else { 0 };
         match ran {

@@ -13,8 +13,9 @@ use sponge_sdk_host::{Bundle, BundleError, Event};
 
 use super::Fired;
 use crate::context::TaskContext;
-use crate::lease::{self, Attempt, Failure, Sinks, Success, unreadable};
+use crate::lease::{self, Attempt, Sinks, Success, unreadable};
 use crate::outbox::Outbox;
+use crate::retries::Failure;
 use crate::sites::{Duty, Site};
 use crate::state::{BundleState, Store};
 use crate::step::{Step, compute};

@@ -9,24 +9,28 @@ mod speculation;
 #[cfg(test)]
 mod tests;
 mod waiting;
+mod wind_down;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::{self, Millis};
 use sponge_coders::{Batch, BatchBuilder, Pane, Reader, Row, Timer, TimerFiring, Window, iterable};
-use sponge_plan::{Stage, TimerDomain};
+use sponge_plan::{Stage, TimerDomain, UserState};
 use sponge_store::{Changes, Records};
 use sponge_windows::Strategy;
+use tokio::time::Instant;
 
 use self::speculation::Speculation;
 use self::waiting::Waiting;
+use self::wind_down::{Verdict, WindDown};
 use crate::JobError;
 use crate::context::wall_clock;
-use crate::lease::Retries;
 use crate::memory::{Charge, DiskError, Space};
+use crate::retries::Retries;
 use crate::saved::{Groups, LoadError, Tag, UNEXPECTED};
 use crate::state::{Store, Timers};
 use crate::step::{Operator, Outlook, Step};
@@ -39,13 +43,18 @@ const MAX_RELEASED: usize = 20_000;
 /// About what a timer takes in memory.
 const TIMER_BYTES: usize = 300;
 const DAY: Millis = 86_400_000;
+/// The pause before a timer that waits for something fires again, once the input has ended.
+const SHORTEST_PAUSE: Millis = 10;
+const LONGEST_PAUSE: Millis = 1000;
 
 pub(super) struct Stateful {
     stage: Arc<Stage>,
     strategy: Strategy,
     domains: Vec<TimerDomain>,
+    states: Vec<UserState>,
     store: Store,
     timers: Timers,
+    wind_down: WindDown,
     /// The ids of the sites among which the keys were last divided.
     crew: Vec<u64>,
     /// The windows that have seen an element and have not expired.
@@ -68,7 +77,9 @@ impl Stateful {
             stage,
             strategy: spec.strategy.clone(),
             domains: spec.timer_domains.clone(),
+            states: spec.states.clone(),
             store: Store::new(space),
+            wind_down: WindDown::default(),
             timers: Timers::new(spec.timer_domains.clone()),
             crew: Vec::new(),
             windows: BTreeSet::new(),
@@ -176,7 +187,10 @@ impl Stateful {
                 self.store.rotate_token();
             }
             match keyed_bundles::run(step, &self.stage, &self.store, &sites, input, fired).await {
-                Ok(changes) => return Ok(changes),
+                Ok(changes) => {
+                    retries.succeed(&step.task);
+                    return Ok(changes);
+                }
                 Err(failure) => {
                     self.store.roll_back();
                     retries.after(failure, step, &self.stage.function).await?;
@@ -189,24 +203,54 @@ impl Stateful {
         if input.is_empty() && fired.is_empty() {
             return Ok(());
         }
-        let changes = self.attempt(step, input, fired).await?;
+        let mut changes = self.attempt(step, input, fired).await?;
         self.store.commit()?;
+        if step.clocks.watermark == time::END && !fired.is_empty() {
+            self.end_timer_loops(step, &mut changes).await?;
+        }
 
-        // A timer that sets itself again would keep a drained job alive for ever.
-        let winding_down =
-            step.task.shared.job.drain.is_cancelled() && step.clocks.watermark == time::END && !fired.is_empty();
         let now = wall_clock();
         for (family, timer) in changes {
             let mut due = timer.firing.as_ref().map_or(0, |firing| firing.at);
-            match self.domains[family] {
-                TimerDomain::Processing if winding_down => continue,
-                // SDKs count from the wall clock, even where a `TestStream` keeps the time.
-                TimerDomain::Processing if step.task.shared.lockstep && due > now - DAY => {
-                    due -= now - step.clocks.processing
-                }
-                _ => {}
+            // SDKs count from the wall clock, even where a `TestStream` keeps the time.
+            if self.domains[family] == TimerDomain::Processing && step.task.shared.lockstep && due > now - DAY {
+                due -= now - step.clocks.processing;
             }
             self.timers.apply(family, timer, due);
+        }
+        Ok(())
+    }
+
+    /// Clears those of the timers in `changes` that would keep the job alive for ever, and paces those that wait.
+    async fn end_timer_loops(&mut self, step: &Step, changes: &mut Fired) -> Result<(), JobError> {
+        let job = &step.task.shared.job;
+        let (mut has_urgent, mut wait_until, mut given_up) = (false, None::<Millis>, 0);
+        for (family, timer) in changes.iter_mut().filter(|(family, _)| self.domains[*family] == TimerDomain::Processing)
+        {
+            let Some(due) = timer.firing.as_ref().map(|firing| firing.at) else { continue };
+            let state = self.store.summary(&self.states, &timer.key, &timer.window)?;
+            match self.wind_down.judge(*family, timer, state, job.drain.is_cancelled(), Instant::now()) {
+                Verdict::Fire => has_urgent = true,
+                Verdict::Wait => wait_until = Some(wait_until.map_or(due, |earlier| earlier.min(due))),
+                Verdict::Drop => timer.firing = None,
+                Verdict::GiveUp => {
+                    timer.firing = None;
+                    given_up += 1;
+                }
+            }
+        }
+        if given_up > 0 {
+            (job.warn)(format!(
+                "The input of {:?} has ended, and {given_up} of its processing-time timers are dropped: they have set \
+                 themselves again {} times, or for {} s, and their state has not shrunk.",
+                step.task.name,
+                wind_down::MOST_REPEATS,
+                wind_down::PATIENCE.as_secs()
+            ));
+        }
+        if let Some(until) = wait_until.filter(|_| !has_urgent) {
+            let pause = until.saturating_sub(wall_clock()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            tokio::time::sleep(Duration::from_millis(pause as u64)).await;
         }
         Ok(())
     }

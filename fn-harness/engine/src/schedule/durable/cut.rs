@@ -16,6 +16,7 @@ use crate::keeper::Keeper;
 use crate::layout::LaneId;
 use crate::memory::Space;
 use crate::metrics::Totals;
+use crate::retries::Health;
 use crate::schedule::Scheduler;
 use crate::schedule::lane::Lane;
 use crate::schedule::task::Task;
@@ -97,6 +98,8 @@ impl Scheduler {
                 identity: Identity { kind, name, ordinal },
                 input_watermark: task.input.map_or(time::MIN, |input| self.channels[input].watermark),
                 watermark: task.watermark,
+                has_worked: task.health == Health::Working,
+                group_keys: Default::default(),
                 lanes: task.lanes.iter().map(|_| LaneChanges::default()).collect(),
             });
         }
@@ -121,12 +124,15 @@ impl Scheduler {
             return;
         };
         let (log, draining, shared) = (durable.setting.log.clone(), durable.was_draining, self.shared.clone());
+        // Only now are the keys known of all the panes that the checkpoint has on their way.
+        shared.views.iter().for_each(|(&id, view)| tasks[id].group_keys = view.save_group_keys());
+        let acknowledges = !durable.unfinalized[1].is_empty();
         durable.writing.spawn(async move {
             for (lane, items) in tasks.iter_mut().flat_map(|task| &mut task.lanes).zip(queues.into_iter().flatten()) {
                 lane.queue = (!items.is_empty()).then(|| queue::save(items, shared.clone()));
             }
             let mut log = log.lock().await;
-            log.commit(Snapshot { tasks, metrics: metrics.encode(), draining }).await?;
+            log.commit(Snapshot { tasks, metrics: metrics.encode(), draining, acknowledges }).await?;
             Ok(log.latest().bytes())
         });
     }

@@ -17,6 +17,7 @@ use crate::JobError;
 use crate::context::TaskContext;
 use crate::keeper::Keeper;
 use crate::layout::{LaneId, Routing};
+use crate::retries::Health;
 use crate::saved::{Groups, LoadError};
 use crate::schedule::Scheduler;
 use crate::step::{Outlook, compute};
@@ -47,14 +48,23 @@ impl Scheduler {
         let ids: HashMap<_, _> = durable.names.iter().cloned().zip(0..).collect();
         let (mut refills, turns) = (JoinSet::new(), Arc::new(Semaphore::new(AT_ONCE * self.seats.hosts.len())));
         let (mut is_resized, mut watermarks) = (false, Vec::new());
-        for TaskState { identity: Identity { kind, name, ordinal }, input_watermark, watermark, lanes: saved } in
-            manifest.tasks
-        {
+        for state in manifest.tasks {
+            let TaskState { identity, input_watermark, watermark, lanes: saved, has_worked, group_keys } = state;
+            let Identity { kind, name, ordinal } = identity;
             let Some(&id) = ids.get(&(kind.clone(), name.clone(), ordinal)) else {
                 let cause = format!("its checkpoint has a {kind} {name:?}, which the job's plan lacks");
                 return Err(unreadable(&store, cause));
             };
             let (task, what) = (&mut self.tasks[id], format!("the state of the {kind} {name:?}"));
+            if has_worked {
+                task.health = Health::Working;
+            } else if task.is_splittable() {
+                task.health = Health::Polled;
+            }
+            if let Some(view) = self.shared.views.get(&id) {
+                let misfit = |cause| unreadable(&store, format!("{what} does not fit it: {cause}"));
+                view.load_group_keys(&group_keys).map_err(misfit)?;
+            }
             let count = task.lanes.len();
             is_resized |= saved.len() != count && !task.is_source();
             for (index, lane) in task.lanes.iter_mut().enumerate() {

@@ -1,5 +1,6 @@
 //! The contents of a side input, and whether they are ready.
 
+mod group_keys;
 mod reading;
 mod snapshot;
 
@@ -9,18 +10,26 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, Reader, Window, WindowCodec, put_varint};
+use sponge_coders::{Batch, DecodeError, Reader, Window, WindowCodec, put_varint};
 use sponge_store::Changes;
 use sponge_windows::{Dirty, Strategy, Trigger};
 
+pub(crate) use self::group_keys::FiredKey;
+use self::group_keys::GroupKeys;
 pub(crate) use self::reading::Reading;
 use self::snapshot::Snapshot;
 use super::{fresh_token, spellings};
 use crate::memory::{DiskError, Kept, Space};
 use crate::saved::{LoadError, Tag, UNEXPECTED, put_index};
 
+/// Windows that have expired stay for late elements, as long as the side input has no more than this in all.
+const KEPT_WINDOWS: usize = 1024;
+const KEPT_BYTES: usize = 32 << 20;
+
 #[derive(Default)]
 struct Contents {
+    /// Of all that was added to it.
+    bytes: usize,
     batches: Vec<Kept>,
     /// By key, the index of its latest pane and the rows of that.
     panes: BTreeMap<Vec<u8>, (i64, Vec<Kept>)>,
@@ -43,6 +52,12 @@ struct Inner {
     expired: Option<Changes>,
     /// How much earlier than a main window its side window has been seen to end; `None` before one was mapped.
     lookback: Option<Millis>,
+    /// The sum over its windows.
+    bytes: usize,
+    /// The end of the last window that was dropped.
+    dropped_through: Millis,
+    /// `None` unless its panes come from one group.
+    group_keys: Option<GroupKeys>,
 }
 
 pub(crate) struct SideInput {
@@ -69,6 +84,9 @@ impl SideInput {
             dirty,
             expired,
             lookback,
+            bytes: 0,
+            dropped_through: Millis::MIN,
+            group_keys: None,
         };
         let early = !bounded && strategy.trigger.fires_early();
         Self { codec, early, sorted: false, strategy, space, inner: Mutex::new(inner) }
@@ -76,6 +94,29 @@ impl SideInput {
 
     pub fn sorted(self, sorted: bool) -> Self {
         Self { sorted, ..self }
+    }
+
+    /// Says whether [`Self::on_fired`] hears of all of its panes.
+    pub fn behind_group(mut self, is_behind: bool) -> Self {
+        self.inner.get_mut().group_keys = is_behind.then(GroupKeys::default);
+        self
+    }
+
+    /// Takes note of panes that are on their way here.
+    pub fn on_fired(&self, fired: &[FiredKey]) {
+        let Inner { group_keys, watermark, .. } = &mut *self.inner.lock();
+        group_keys.iter_mut().for_each(|keys| keys.add(fired, *watermark));
+    }
+
+    pub fn save_group_keys(&self) -> Bytes {
+        self.inner.lock().group_keys.as_ref().map(GroupKeys::save).unwrap_or_default()
+    }
+
+    pub fn load_group_keys(&self, saved: &[u8]) -> Result<(), DecodeError> {
+        if let Some(keys) = &mut self.inner.lock().group_keys {
+            *keys = GroupKeys::load(saved)?;
+        }
+        Ok(())
     }
 
     fn change(&self, window: &Window, change: impl FnOnce(&mut Contents)) {
@@ -87,7 +128,9 @@ impl SideInput {
             stale = std::mem::take(&mut inner.read_empty);
             Contents::default()
         });
+        inner.bytes -= contents.bytes;
         change(contents);
+        inner.bytes += contents.bytes;
         inner.dirty.mark(window);
         if contents.snapshot.take().is_some() || stale {
             inner.token = fresh_token();
@@ -96,20 +139,32 @@ impl SideInput {
 
     pub fn append(&self, window: &Window, batch: Batch) -> Result<(), DiskError> {
         let batch = Kept::new(batch, &self.space)?;
-        self.change(window, |contents| contents.batches.push(batch));
+        self.change(window, |contents| {
+            contents.bytes += batch.bytes();
+            contents.batches.push(batch);
+        });
         Ok(())
     }
 
     pub fn replace(&self, window: &Window, batches: Vec<Batch>) -> Result<(), DiskError> {
-        let batches = batches.into_iter().map(|batch| Kept::new(batch, &self.space)).collect::<Result<_, _>>()?;
-        self.change(window, |contents| (contents.batches, contents.saved.1) = (batches, 0));
+        let batches = batches.into_iter().map(|batch| Kept::new(batch, &self.space)).collect::<Result<Vec<_>, _>>()?;
+        self.change(window, |contents| {
+            contents.bytes = batches.iter().map(Kept::bytes).sum();
+            (contents.batches, contents.saved.1) = (batches, 0);
+        });
         Ok(())
     }
 
-    /// Adds one row of a pane, in place of the earlier panes of its key.
-    pub fn put_pane(&self, window: &Window, index: i64, row: Batch) -> Result<(), DiskError> {
+    /// Adds one row of a pane, in place of the earlier panes of its key if that tells which they are.
+    pub fn add_to_pane(&self, window: &Window, index: i64, row: Batch) -> Result<(), DiskError> {
+        let is_identified = self.inner.lock().group_keys.as_ref().is_some_and(|keys| keys.identifies(row.key(0)));
+        if is_identified { self.put_pane(window, index, row) } else { self.append(window, row) }
+    }
+
+    fn put_pane(&self, window: &Window, index: i64, row: Batch) -> Result<(), DiskError> {
         let (key, row) = (row.key(0).to_vec(), Kept::new(row, &self.space)?);
         self.change(window, |contents| {
+            contents.bytes += row.bytes();
             let (latest, rows) = contents.panes.entry(key).or_default();
             if index > *latest {
                 (*latest, *rows) = (index, Vec::new());
@@ -127,12 +182,25 @@ impl SideInput {
         *lookback = Some(main.max_timestamp().saturating_sub(side.max_timestamp()).max(lookback.unwrap_or(0)));
     }
 
-    /// Drops the windows that only main windows from before `horizon` map to.
+    /// Drops the windows that only main windows from before `horizon` map to, as far as it needs the room.
     pub fn expire(&self, horizon: Millis) {
+        self.expire_beyond(if self.space.is_short() { 0 } else { KEPT_WINDOWS }, horizon);
+    }
+
+    /// Whether `window` may have had contents that are gone.
+    pub fn has_dropped(&self, window: &Window) -> bool {
+        window.max_timestamp() <= self.inner.lock().dropped_through
+    }
+
+    fn expire_beyond(&self, kept_windows: usize, horizon: Millis) {
         let inner = &mut *self.inner.lock();
         let Some(horizon) = inner.lookback.map(|lookback| horizon.saturating_sub(lookback)) else { return };
-        while let Some(first) = inner.windows.first_entry().filter(|first| first.key().max_timestamp() < horizon) {
-            let (window, Contents { panes, saved, .. }) = first.remove_entry();
+        while (inner.windows.len() > kept_windows || inner.bytes > KEPT_BYTES)
+            && let Some(first) = inner.windows.first_entry().filter(|first| first.key().max_timestamp() < horizon)
+        {
+            let (window, Contents { bytes, panes, saved, .. }) = first.remove_entry();
+            inner.bytes -= bytes;
+            inner.dropped_through = inner.dropped_through.max(window.max_timestamp());
             spellings(&window).iter().for_each(|spelling| drop(inner.spelled.remove(spelling)));
             let Some(changes) = &mut inner.expired else { continue };
             changes.remove(Tag::Window.then(|out| window.save(out)));
@@ -220,7 +288,8 @@ impl SideInput {
         if let Some(current) = snapshot {
             return Ok(current.clone());
         }
-        let all = Vec::from_iter(batches.iter().chain(panes.values().flat_map(|(_, rows)| rows)).cloned());
+        // Rows that no key identifies are the later ones, and win where an SDK makes a map of them.
+        let all = Vec::from_iter(panes.values().flat_map(|(_, rows)| rows).chain(batches.iter()).cloned());
         let all = if self.sorted { snapshot::sort(&all, &self.space)? } else { all };
         Ok(snapshot.insert(Snapshot::new(all, &self.space)).clone())
     }
@@ -269,7 +338,7 @@ mod tests {
                     3 => side.put_pane(window, pane / 8, row),
                     4 => side.save(checkpoints.push_mut(Changes::default())),
                     _ => {
-                        side.expire(2);
+                        side.expire_beyond(0, 2);
                         assert!(contents(&side)[0].is_empty(), "seed {seed}");
                         Ok(())
                     }

@@ -6,6 +6,7 @@
 mod disk;
 mod filter;
 mod saved;
+mod summary;
 mod suspended;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use sponge_proto::fn_api::state_response::Response;
 use sponge_store::Changes;
 
 use self::disk::{Disk, Shelved};
+pub(crate) use self::summary::Summary;
 pub(crate) use self::suspended::Writes;
 use super::entries::Entry;
 use super::{PAGE_BYTES, Refusal, fresh_token, page, position, spellings};

@@ -61,6 +61,16 @@ public interface SpongePipelineOptions extends StreamingOptions {
 
   void setBundleRetries(Integer retries);
 
+  @Description("Seconds for which a stream goes on retrying a stage that has been working.")
+  Double getOutageTimeout();
+
+  void setOutageTimeout(Double seconds);
+
+  @Description("Seconds without progress after which a bundle is tried again. 0: never.")
+  Double getBundleTimeout();
+
+  void setBundleTimeout(Double seconds);
+
   @Description("Seconds that an SDK worker may take to start and connect.")
   Double getSdkStartTimeout();
 
@@ -112,7 +122,7 @@ public interface SpongePipelineOptions extends StreamingOptions {
 
   void setRecoveryDeadline(Double seconds);
 
-  @Description("Seconds between checkpoints, on a service that has a store. 0: none.")
+  @Description("Seconds between checkpoints. 0: none.")
   Double getCheckpointInterval();
 
   void setCheckpointInterval(Double seconds);
@@ -121,6 +131,12 @@ public interface SpongePipelineOptions extends StreamingOptions {
   String getSavepointPath();
 
   void setSavepointPath(String path);
+
+  @Description("Gives up the checkpoint of the stream's earlier run, and the input in it.")
+  @Default.Boolean(false)
+  boolean getStartAfresh();
+
+  void setStartAfresh(boolean enabled);
 
   @Description("Lets the private service offload to a stand-in for AWS Lambda on this machine.")
   @Default.Boolean(false)

@@ -57,7 +57,7 @@ public final class SpongeRunner extends PipelineRunner<SpongePipelineResult> {
           "--localCloud is for a private service, so it cannot go with --jobEndpoint. "
               + "Leave one out; your own service takes `beam-sponge serve --local-cloud`.");
     }
-    Struct jobOptions = PipelineOptionsTranslation.toProto(options);
+    Struct jobOptions = Origin.addTo(PipelineOptionsTranslation.toProto(options));
 
     String program = PrivateService.program(sponge.getSpongeProgram());
     String localProgram = isPrivate && !sponge.getLocalCloud() ? program : null;

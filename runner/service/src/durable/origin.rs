@@ -1,0 +1,190 @@
+//! Tells whether two submissions are runs of the same stream.
+//!
+//! A pipeline's code is no help: SDKs do not serialize it the same way twice, and a mended pipeline is still the same
+//! stream. So a stream is known by the program that submits it and by what it acknowledges. Native transforms say what
+//! that is, such as a consumer group. For an SDK's source, the program's arguments and options stand in.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::Message;
+use prost_types::Struct;
+use prost_types::value::Kind;
+use sponge_dag::profile::shape;
+use sponge_plan::Renames;
+use sponge_proto::pipeline::Pipeline;
+use sponge_proto::urns::annotation;
+
+use crate::job::Submission;
+use crate::options;
+
+/// Options that say how a job runs and not what it computes, or that a client makes up for each run. Sponge's own count
+/// as such too.
+const INCIDENTAL: [&str; 22] = [
+    "artifact_endpoint",
+    "default_environment_config",
+    "default_environment_type",
+    "endpoint",
+    "environment_config",
+    "environment_options",
+    "environment_type",
+    "experiments",
+    "files_to_stage",
+    "fresh_workers",
+    "job_endpoint",
+    "job_name",
+    "local_cloud",
+    "options_id",
+    "requirements_cache",
+    "runner",
+    "save_pipeline",
+    "staging_location",
+    "temp_location",
+    "transform_name_mapping",
+    "update",
+    "worker_binary",
+];
+/// So many digits in a row are the time in a job's name, as in those that Java and Go make up.
+const TIME_DIGITS: usize = 10;
+
+/// Its parts are digests, since what they stand for may hold secrets.
+#[derive(Clone, PartialEq, Message)]
+pub struct Origin {
+    /// The code that has submitted it, and its `job_name`.
+    #[prost(string, tag = "1")]
+    program: String,
+    /// The positions that its native transforms commit outside.
+    #[prost(string, repeated, tag = "2")]
+    commits: Vec<String>,
+    /// The arguments of its program, its options, and what its native sources read.
+    #[prost(string, tag = "3")]
+    settings: String,
+    /// The names of its transforms, if neither a launcher nor its name tells it from other programs.
+    #[prost(string, tag = "4")]
+    shape: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kinship {
+    Same,
+    /// They are not known to be the same, but may well have acknowledged the same input.
+    Similar,
+    Unrelated,
+}
+
+impl Origin {
+    pub fn of(Submission { name, pipeline, options, .. }: &Submission) -> Self {
+        let text = |name| options::text(options, name).unwrap_or_default();
+        let (call_site, lasting_name) = (text(options::CALL_SITE), without_time(name));
+        // Beam's Python client calls a job "job" if its user has not named it.
+        let is_named = lasting_name == name && name != "job";
+        let reads = annotations(pipeline, annotation::READS).into_values().collect::<BTreeSet<_>>();
+        let commits = annotations(pipeline, annotation::COMMITS).into_values().flat_map(str::lines);
+        Self {
+            program: digest(&format!("{call_site}\n{}\n{lasting_name}", text("app_name"))),
+            commits: commits.map(digest).collect(),
+            settings: digest(&format!("{}\n{reads:?}\n{:?}", text(options::ARGUMENTS), essential(options))),
+            shape: if call_site.is_empty() && !is_named { shape(pipeline) } else { String::new() },
+        }
+    }
+
+    /// Whether it names what it acknowledges.
+    pub fn has_commits(&self) -> bool {
+        !self.commits.is_empty()
+    }
+
+    pub(super) fn kinship(&self, other: &Self) -> Kinship {
+        let is_same_program = self.program == other.program;
+        if self.commits.iter().any(|position| other.commits.contains(position)) {
+            return if is_same_program { Kinship::Same } else { Kinship::Similar };
+        }
+        if self.has_commits() || other.has_commits() || !is_same_program || self.settings != other.settings {
+            return Kinship::Unrelated;
+        }
+        if self.shape == other.shape { Kinship::Same } else { Kinship::Similar }
+    }
+}
+
+/// Names each native source of `old` whose heir in `new` reads something else. It would go on with the old positions.
+pub(super) fn changed_sources(old: &Pipeline, new: &Pipeline, renames: &Renames) -> Vec<String> {
+    let now = annotations(new, annotation::READS);
+    let fault = |(name, before): (&str, &str)| {
+        let after = now.get(renames.apply(name)?.as_str()).filter(|after| **after != before)?;
+        Some(format!("The source {name:?} read {before}, and now reads {after}. Give what is new a source of its own."))
+    };
+    annotations(old, annotation::READS).into_iter().filter_map(fault).collect()
+}
+
+/// By the name of their transform.
+fn annotations<'a>(pipeline: &'a Pipeline, key: &str) -> BTreeMap<&'a str, &'a str> {
+    let transforms = pipeline.components.iter().flat_map(|parts| parts.transforms.values());
+    transforms
+        .filter_map(|it| Some((it.unique_name.as_str(), str::from_utf8(it.annotations.get(key)?).ok()?)))
+        .collect()
+}
+
+fn without_time(name: &str) -> &str {
+    let start = name.as_bytes().windows(TIME_DIGITS).position(|run| run.iter().all(u8::is_ascii_digit));
+    &name[..start.unwrap_or(name.len())]
+}
+
+/// The options that are set and not incidental, with those that Go nests in one of them.
+fn essential(options: &Struct) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for (key, value) in &options.fields {
+        let name = key.strip_prefix("beam:option:").and_then(|it| it.strip_suffix(":v1")).unwrap_or(key);
+        if INCIDENTAL.contains(&name) || options::is_sponges(name) {
+            continue;
+        }
+        match &value.kind {
+            None | Some(Kind::NullValue(_) | Kind::BoolValue(false)) => {}
+            Some(Kind::StructValue(nested)) => {
+                found.extend(essential(nested).into_iter().map(|(inner, value)| (format!("{name}.{inner}"), value)));
+            }
+            Some(_) => drop(found.insert(name.into(), format!("{:?}", value.encode_to_vec()))),
+        }
+    }
+    found
+}
+
+fn digest(text: &str) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(text.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use sponge_proto::pipeline::{Components, PTransform};
+
+    use super::*;
+
+    fn origin(name: &str, options: &[(&str, &str)], transform: &str, commits: Option<&str>) -> Origin {
+        let annotations = commits.map(|it| (annotation::COMMITS.to_owned(), it.to_owned().into()));
+        let annotations = annotations.into_iter().collect();
+        let transform = PTransform { unique_name: transform.into(), annotations, ..Default::default() };
+        let components = Components { transforms: [("id".into(), transform)].into(), ..Default::default() };
+        let fields = options.iter().map(|&(name, value)| (format!("beam:option:{name}:v1"), value.into())).collect();
+        let pipeline = Pipeline { components: Some(components), ..Default::default() };
+        Origin::of(&Submission { name: name.into(), pipeline, options: Struct { fields }, at: std::time::UNIX_EPOCH })
+    }
+
+    #[test]
+    fn a_native_stream_is_its_program_and_one_of_its_positions() {
+        let (here, there) = ((options::CALL_SITE, "a.py main"), (options::CALL_SITE, "a.py other"));
+        let first = origin("a", &[here, ("output", "x")], "Read", Some("group g\ngroup h"));
+        assert_eq!(first.kinship(&origin("a", &[here, ("output", "y")], "Get", Some("group h"))), Kinship::Same);
+        assert_eq!(first.kinship(&origin("a", &[there], "Read", Some("group g"))), Kinship::Similar);
+        assert_eq!(first.kinship(&origin("b", &[here], "Read", Some("group g"))), Kinship::Similar);
+        assert_eq!(first.kinship(&origin("a", &[here], "Read", Some("group i"))), Kinship::Unrelated);
+    }
+
+    #[test]
+    fn a_stream_of_a_stock_client_is_its_options_and_its_shape() {
+        let queue = ("queue", "orders");
+        let first = origin("app-ann-1229185000-1f", &[queue, ("options_id", "1")], "Read", None);
+        let tuned = [queue, ("options_id", "2"), ("latency_target", "5")];
+        assert_eq!(first.kinship(&origin("app-ann-1229190210-c3", &tuned, "Read", None)), Kinship::Same);
+        assert_eq!(first.kinship(&origin("app-ann-1229190210-c3", &tuned, "Get", None)), Kinship::Similar);
+        let other = origin("app-ann-1229190210-c3", &[("queue", "refunds")], "Read", None);
+        assert_eq!(first.kinship(&other), Kinship::Unrelated);
+        assert_eq!(origin("books", &[], "Read", None).kinship(&origin("books", &[], "Get", None)), Kinship::Same);
+    }
+}

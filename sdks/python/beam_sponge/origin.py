@@ -1,0 +1,40 @@
+"""Tells the service which program submits a job, so that a rerun finds the job's checkpoint."""
+
+import hashlib
+import os
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+
+import apache_beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+
+def describe(options: PipelineOptions) -> dict[str, str]:
+    """Job options for the functions that have called us, and for the program's own arguments."""
+    # Line numbers would make another program of every edit.
+    calls = [
+        f"{os.path.realpath(frame.f_code.co_filename)} {frame.f_code.co_name}"
+        for frame, _ in traceback.walk_stack(None)
+        if not _is_library(frame.f_code.co_filename)
+    ]
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    program = main.name if main else os.path.realpath(sys.argv[0] if sys.argv else "")
+    # The service sees the pipeline options, and knows which of them matter.
+    own = [word for word in sys.argv[1:] if word not in (options._flags or ())]
+    return {
+        "sponge_call_site": _digest([program, *calls]),
+        "sponge_arguments": _digest([os.getcwd(), *own]),
+    }
+
+
+def _is_library(file: str) -> bool:
+    """Upgrades and debuggers change these frames. A notebook's cells are new files in each run."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders += [os.path.dirname(apache_beam.__file__), os.path.dirname(__file__)]
+    return not os.path.isfile(file) or any(Path(file).is_relative_to(it) for it in folders)
+
+
+def _digest(parts: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()
