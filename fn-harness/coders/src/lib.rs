@@ -8,6 +8,7 @@ mod element;
 pub mod iterable;
 mod pane;
 mod reader;
+pub mod schema;
 mod shape;
 mod stored;
 pub mod time;

@@ -4,7 +4,7 @@ use prost::Message;
 use sponge_proto::pipeline::{self as pb, field_type::TypeInfo};
 use sponge_proto::urns::{coder, logical_type};
 
-use crate::{DecodeError, Pane, Reader, iterable};
+use crate::{DecodeError, Pane, Reader, iterable, schema};
 
 /// Enough of a coder to tell where one value ends, in the nested context.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,11 +63,9 @@ impl Shape {
     }
 
     fn of_schema(schema: &pb::Schema) -> Option<Self> {
-        let mut fields: Vec<_> = schema.fields.iter().collect();
-        if schema.encoding_positions_set {
-            fields.sort_by_key(|field| field.encoding_position);
-        }
-        fields.iter().map(|field| Self::of_field(field.r#type.as_ref()?)).collect::<Option<_>>().map(Self::Row)
+        let field = |index: usize| Self::of_field(schema.fields[index].r#type.as_ref()?);
+        let fields = schema::encoding_order(schema).into_iter().map(field).collect::<Option<_>>()?;
+        Some(if schema::is_static(schema) { Self::Tuple(fields) } else { Self::Row(fields) })
     }
 
     fn of_field(field: &pb::FieldType) -> Option<Self> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use prost::Message;
-use sponge_coders::{Pane, Row, Shape, Window, time};
+use sponge_coders::{Pane, Row, Shape, Window, schema, time};
 use sponge_plan::Sdk;
 use sponge_proto::pipeline::{self as pb, field_type::TypeInfo};
 use sponge_proto::urns::coder;
@@ -210,15 +210,23 @@ fn fields(schema: &pb::Schema) -> String {
                 format!("map<{}, {}>", kind(map.key_type.as_deref()), kind(map.value_type.as_deref()))
             }
             Some(TypeInfo::RowType(row)) => format!("row<{}>", row.schema.as_ref().map(fields).unwrap_or_default()),
+            Some(TypeInfo::LogicalType(tuple)) if tuple.urn.ends_with("_tuple:v1") => {
+                format!("{}<{}>", short(&tuple.urn), kind(tuple.representation.as_deref()))
+            }
             Some(TypeInfo::LogicalType(logical)) => short(&logical.urn).into(),
             None => String::new(),
         }
     }
     let field = |field: &pb::Field| format!("{}: {}", field.name, kind(field.r#type.as_ref()));
-    schema.fields.iter().map(field).collect::<Vec<_>>().join(", ")
+    let mut parts: Vec<_> = schema.fields.iter().map(field).collect();
+    let order = schema::encoding_order(schema);
+    parts.extend((!order.is_sorted()).then(|| format!("encoded in the order {order:?}")));
+    parts.extend(schema::is_static(schema).then(|| "static".into()));
+    parts.join(", ")
 }
 
-/// Whether every SDK encodes these rows alike. They differ on logical types and on the narrow numbers.
+/// Whether every SDK encodes these rows alike. They differ on logical types, on the narrow numbers, on the nulls of
+/// displaced fields, and on whether they know static encoding.
 fn is_plain(schema: &pb::Schema) -> bool {
     fn is_plain_field(field: Option<&pb::FieldType>) -> bool {
         use pb::AtomicType::{Boolean, Bytes, Double, Int32, Int64, String};
@@ -230,5 +238,7 @@ fn is_plain(schema: &pb::Schema) -> bool {
             _ => false,
         }
     }
-    schema.fields.iter().all(|field| is_plain_field(field.r#type.as_ref()))
+    !schema::is_static(schema)
+        && schema::displaced_nullable(schema).is_none()
+        && schema.fields.iter().all(|field| is_plain_field(field.r#type.as_ref()))
 }
