@@ -135,3 +135,8 @@ pub(crate) fn schema_of(fields: Vec<pb::Field>) -> pb::Schema {
 pub(crate) fn portable(fields: &Fields) -> Result<SchemaRef> {
     Kind::of_schema(&beam_schema(fields)?)?.schema().context("it is no row")
 }
+
+/// The type that a column has after a trip through Beam.
+pub(crate) fn portable_type(data_type: &DataType) -> Result<DataType> {
+    Ok(Kind::of(&required(implied(data_type)?))?.data_type())
+}

@@ -10,7 +10,7 @@ use arrow::buffer::{Buffer, MutableBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use sponge_coders::{Reader, iterable};
 
-use super::{Kind, Slot, entry, fields};
+use super::{Kind, RowEncoding, Slot, entry, fields};
 
 pub(crate) struct Decoder<'a> {
     kind: &'a Kind,
@@ -58,8 +58,9 @@ impl<'a> Decoder<'a> {
             Kind::Prefixed(_) => self.children[0].read(&mut Reader::new(reader.prefixed()?))?,
             Kind::List(item) => self.read_items(std::slice::from_ref(item), reader)?,
             Kind::Map(pair) => self.read_items(&pair[..], reader)?,
-            Kind::Row(slots, order) => {
-                let (count, nulls) = (reader.length()?, reader.prefixed()?);
+            Kind::Row(slots, RowEncoding { order, is_static }) => {
+                let (count, nulls) =
+                    if *is_static { (slots.len(), &[][..]) } else { (reader.length()?, reader.prefixed()?) };
                 ensure!(count <= slots.len(), "a row has {count} fields, and its schema {}", slots.len());
                 for (position, &index) in order.iter().enumerate() {
                     if position >= count || nulls.get(position / 8).is_some_and(|byte| byte >> (position % 8) & 1 == 1)

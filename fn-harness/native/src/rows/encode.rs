@@ -5,7 +5,7 @@ use arrow::array::{Array, ArrayData, ArrayRef, AsArray};
 use arrow::datatypes::ArrowNativeType;
 use sponge_coders::{iterable, put_prefixed, put_timestamp, put_varint};
 
-use super::{ANY_DECIMAL, Kind, Slot};
+use super::{ANY_DECIMAL, Kind, RowEncoding, Slot};
 
 pub(crate) struct Encoder<'a> {
     kind: &'a Kind,
@@ -88,7 +88,14 @@ impl<'a> Encoder<'a> {
             }
             Kind::List(item) => self.write_items(std::slice::from_ref(item), row, out)?,
             Kind::Map(pair) => self.write_items(&pair[..], row, out)?,
-            Kind::Row(slots, order) => {
+            Kind::Row(slots, RowEncoding { order, is_static: true }) => {
+                for &index in order {
+                    let (child, name) = (&self.children[index], slots[index].field.name());
+                    ensure!(!child.data.is_null(row), "{name:?} is null, which static encoding does not allow");
+                    child.write(row, out)?;
+                }
+            }
+            Kind::Row(slots, RowEncoding { order, is_static: false }) => {
                 put_varint(out, slots.len() as i64);
                 let mut nulls = Vec::new();
                 for (position, &index) in order.iter().enumerate() {

@@ -3,6 +3,7 @@
 mod beam_types;
 mod decode;
 mod encode;
+mod names;
 #[cfg(test)]
 mod tests;
 
@@ -11,13 +12,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use sponge_coders::Shape;
+use sponge_coders::{Shape, schema};
 use sponge_proto::pipeline::{self as pb, AtomicType, field_type::TypeInfo};
 use sponge_proto::urns::logical_type;
 
-pub(crate) use beam_types::{atomic, beam_schema, portable, schema_of};
+pub(crate) use beam_types::{atomic, beam_schema, portable, portable_type, schema_of};
 pub(crate) use decode::Decoder;
 pub(crate) use encode::Encoder;
+pub(crate) use names::is_given_name;
 
 /// The precision and scale for decimals that declare none.
 const ANY_DECIMAL: (u8, i8) = (38, 9);
@@ -40,12 +42,20 @@ pub(crate) enum Kind {
     Decimal(u8, i8),
     List(Box<Slot>),
     Map(Box<[Slot; 2]>),
-    /// The fields, and their indices in the order of the wire.
-    Row(Vec<Slot>, Vec<usize>),
+    Row(Vec<Slot>, RowEncoding),
     /// Behind its length.
     Prefixed(Box<Kind>),
     /// Kept as it is encoded.
     Raw(Shape),
+}
+
+/// How the fields of a row are laid out on the wire.
+#[derive(Debug, Clone)]
+pub(crate) struct RowEncoding {
+    /// The indices of the fields.
+    order: Vec<usize>,
+    /// Whether the field count and the bitmap of nulls are left out.
+    is_static: bool,
 }
 
 /// A field, or an item of a container.
@@ -71,13 +81,17 @@ impl Slot {
 impl Kind {
     pub fn of_schema(schema: &pb::Schema) -> Result<Self> {
         let slot = |field: &pb::Field| {
-            Slot::of(&field.name, field.r#type.as_ref()).with_context(|| format!("field {:?}", field.name))
+            Slot::of(names::column_name(field), field.r#type.as_ref())
+                .with_context(|| format!("field {:?}", field.name))
         };
-        let mut order = Vec::from_iter(0..schema.fields.len());
-        if schema.encoding_positions_set {
-            order.sort_by_key(|&index| schema.fields[index].encoding_position);
+        if let Some(pb::Field { name, .. }) = schema::displaced_nullable(schema) {
+            bail!(
+                "field {name:?} is nullable and has an encoding position other than its own, which SDKs encode \
+                 differently. Convert the rows to a schema without encoding positions"
+            );
         }
-        Ok(Self::Row(schema.fields.iter().map(slot).collect::<Result<_>>()?, order))
+        let encoding = RowEncoding { order: schema::encoding_order(schema), is_static: schema::is_static(schema) };
+        Ok(Self::Row(schema.fields.iter().map(slot).collect::<Result<_>>()?, encoding))
     }
 
     fn of(beam: &pb::FieldType) -> Result<Self> {
@@ -140,7 +154,8 @@ impl Kind {
 
     /// The columns of a row.
     pub fn schema(&self) -> Option<SchemaRef> {
-        if let DataType::Struct(fields) = self.data_type() { Some(Arc::new(Schema::new(fields))) } else { None }
+        let DataType::Struct(fields) = self.data_type() else { return None };
+        Some(Arc::new(Schema::new(Vec::from_iter(fields.iter().map(names::marked)))))
     }
 }
 

@@ -51,7 +51,11 @@ fn some_value(rng: &mut Rng, kind: &Kind, out: &mut Vec<u8>) {
             put_varint(out, rng.i32(..).into());
             put_varint(out, rng.i64(0..1_000_000));
         }
-        Kind::Row(slots, _) => {
+        Kind::Row(slots, RowEncoding { order, is_static: true }) => {
+            order.iter().for_each(|&index| some_value(rng, &slots[index].kind, out));
+        }
+        Kind::Row(slots, RowEncoding { order, is_static: false }) => {
+            let slots = Vec::from_iter(order.iter().map(|&index| slots[index].clone()));
             let is_null = |(index, slot): (usize, &Slot)| u16::from(slot.field.is_nullable() && rng.bool()) << index;
             let nulls: u16 = slots.iter().enumerate().map(is_null).sum();
             put_varint(out, slots.len() as i64);
@@ -97,5 +101,44 @@ fn damaged_rows_are_refused_or_read_without_a_panic() {
         if let Ok(column) = decoder.read(&mut Reader::new(&row)).and_then(|()| decoder.finish()) {
             assert_eq!(column.len(), 1);
         }
+    }
+}
+
+/// Takes the nulls out of some rows, nested ones too, and gives those static encoding and shuffled positions.
+fn vary_encoding(rng: &mut Rng, schema: &mut pb::Schema) {
+    if rng.bool() {
+        let mut positions = Vec::from_iter(0..schema.fields.len() as i32);
+        rng.shuffle(&mut positions);
+        for (field, position) in schema.fields.iter_mut().zip(positions) {
+            field.encoding_position = position;
+            field.r#type.as_mut().unwrap().nullable = false;
+        }
+        let flag = pb::AtomicTypeValue { value: Some(pb::atomic_type_value::Value::Boolean(rng.bool())) };
+        let value = Some(pb::FieldValue { field_value: Some(pb::field_value::FieldValue::AtomicValue(flag)) });
+        schema.options.push(pb::Option { name: schema::STATIC_ENCODING.into(), value, ..Default::default() });
+        schema.encoding_positions_set = true;
+    }
+    for field in &mut schema.fields {
+        if let Some(TypeInfo::RowType(row)) = &mut field.r#type.as_mut().unwrap().type_info {
+            vary_encoding(rng, row.schema.as_mut().unwrap());
+        }
+    }
+}
+
+#[test]
+fn static_and_reordered_rows_end_where_the_runner_says_and_come_back_the_same() {
+    for seed in 0..200 {
+        let (rng, mut row, mut again) = (&mut Rng::with_seed(seed), Vec::new(), Vec::new());
+        let mut schema = beam_schema(&some_fields(rng, 2)).unwrap();
+        vary_encoding(rng, &mut schema);
+        let kind = Kind::of_schema(&schema).unwrap();
+        some_value(rng, &kind, &mut row);
+        let followed = [&row[..], b"next"].concat();
+        let shape = Shape::of(sponge_proto::urns::coder::ROW, &prost::Message::encode_to_vec(&schema), &[]).unwrap();
+        assert_eq!(shape.take(&mut Reader::new(&followed)), Ok(&row[..]), "seed {seed}");
+        let mut decoder = Decoder::new(&kind);
+        decoder.read(&mut Reader::new(&followed)).unwrap();
+        Encoder::new(&kind, &decoder.finish().unwrap()).write(0, &mut again).unwrap();
+        assert_eq!(again, row, "seed {seed}");
     }
 }
