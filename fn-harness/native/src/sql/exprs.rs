@@ -139,11 +139,10 @@ impl Scope {
 
 /// SDKs need names that are identifiers.
 pub(super) fn tidy(fields: &Fields) -> Fields {
-    let tidy =
-        |(index, field): (usize, &Arc<Field>)| match field.name().chars().all(|c| c.is_alphanumeric() || c == '_') {
-            true => field.clone(),
-            false => Arc::new(field.as_ref().clone().with_name(format!("expr_{index}"))),
-        };
+    let tidy = |(index, field): (usize, &Arc<Field>)| match crate::rows::is_given_name(field) {
+        true => field.clone(),
+        false => Arc::new(field.as_ref().clone().with_name(format!("expr_{index}"))),
+    };
     fields.iter().enumerate().map(tidy).collect()
 }
 
