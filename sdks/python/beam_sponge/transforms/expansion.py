@@ -20,6 +20,7 @@ from beam_sponge.connection import connect
 from beam_sponge.options import SpongeOptions
 from beam_sponge.program import find_program
 from beam_sponge.service import PrivateService
+from beam_sponge.transforms.field_names import rename_fields
 
 
 class ExpansionService:
@@ -37,6 +38,7 @@ class ExpansionService:
         with self._stub() as stub:
             response = stub.Expand(request)
         self.annotations = response.transform.annotations
+        rename_fields(response.components)
         return response
 
     def DiscoverSchemaTransform(self, request: expansion_api.DiscoverSchemaTransformRequest) -> Any:
