@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use glob::{MatchOptions, Pattern};
@@ -49,7 +49,7 @@ impl Storage {
         Ok(object_store::path::Path::parse(path.strip_prefix(root).unwrap_or_default())?)
     }
 
-    /// The files that match a pattern, by name. There is at least one.
+    /// The files that match a pattern, by name.
     pub fn find(&self, pattern: &str) -> Result<Vec<File>> {
         let options =
             MatchOptions { require_literal_separator: true, require_literal_leading_dot: true, ..MatchOptions::new() };
@@ -78,7 +78,6 @@ impl Storage {
                 files.extend(all.filter(|file| file.path == pattern || matcher.matches_with(&file.path, options)));
             }
         }
-        ensure!(!files.is_empty(), "no file matches {pattern:?}");
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }
