@@ -1,10 +1,13 @@
-//! CSV, JSON Lines and Parquet files.
+//! CSV, JSON and Parquet files.
 
 mod csv;
 mod json;
 mod lines;
+mod listing;
 mod parquet;
+mod partition;
 mod storage;
+mod text;
 mod write;
 
 pub(crate) use self::csv::ReadCsv;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use arrow::json::{LineDelimitedWriter, ReaderBuilder};
+use arrow::json::writer::LineDelimited;
+use arrow::json::{ReaderBuilder, WriterBuilder};
 
 use super::Spelling;
 
@@ -39,9 +40,18 @@ pub(crate) fn read_json<'a>(
     batch.columns().iter().zip(schema.fields()).map(|(texts, field)| spelling.convert(texts, field)).collect()
 }
 
-/// A line for each row.
+/// A line for each row, without the members that are null.
 pub(crate) fn write_json(rows: &RecordBatch) -> Result<Vec<u8>> {
-    let mut writer = LineDelimitedWriter::new(Vec::new());
+    write(rows, WriterBuilder::new())
+}
+
+/// A line for each row, with all members. So a reader can tell a column of nulls from one that is not there.
+pub(crate) fn write_json_with_nulls(rows: &RecordBatch) -> Result<Vec<u8>> {
+    write(rows, WriterBuilder::new().with_explicit_nulls(true))
+}
+
+fn write(rows: &RecordBatch, builder: WriterBuilder) -> Result<Vec<u8>> {
+    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
     writer.write(rows)?;
     Ok(writer.into_inner())
 }

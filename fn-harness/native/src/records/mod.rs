@@ -1,6 +1,7 @@
 //! Records of text as rows. One that does not fit is named, and never read as something else.
 
 mod json;
+mod nested;
 mod values;
 
 use std::ops::Range;
@@ -11,7 +12,8 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use sponge_coders::time::Millis;
 
-pub(crate) use json::{read_json, write_json};
+pub(crate) use json::{read_json, write_json, write_json_with_nulls};
+pub(crate) use nested::convert_by_name;
 pub(crate) use values::Spelling;
 
 use crate::expand::{Form, OUTPUT};

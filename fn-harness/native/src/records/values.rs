@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
 use chrono::format::{Parsed, StrftimeItems};
 
+use super::convert_by_name;
 use crate::frame::cast;
+
+/// From here on, a spreadsheet writes a whole number with an exponent, and drops digits to do so.
+const ROUNDED_FROM: f64 = 1e11;
 
 /// How a file writes what has more than one common form.
 #[derive(Default)]
@@ -27,11 +31,12 @@ impl Spelling {
 
     /// The leaves of `texts` are strings.
     pub fn convert(&self, texts: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+        let leaf = |texts: &ArrayRef, to: &DataType| match texts.as_string_opt::<i32>() {
+            Some(texts) => self.scalars(texts, to),
+            None => cast(texts, to),
+        };
         let convert = || {
-            let column = match texts.as_string_opt::<i32>().filter(|_| *field.data_type() != DataType::Utf8) {
-                Some(texts) => self.scalars(texts, field.data_type())?,
-                None => cast(texts, field.data_type())?,
-            };
+            let column = convert_by_name(texts, field.data_type(), &leaf)?;
             ensure!(field.is_nullable() || column.null_count() == 0, "it is missing, and NOT NULL");
             Ok(column)
         };
@@ -49,23 +54,60 @@ impl Spelling {
                 ensure!(!text.contains('.'), "{text:?} has a point, and decimal_comma is set");
                 Ok(text.replace(',', "."))
             })?,
+            _ if to.is_integer() => match cast(&(Arc::new(texts.clone()) as ArrayRef), to) {
+                Ok(numbers) => return Ok(numbers),
+                Err(_) => respelled(&|text| self.whole_number(text))?,
+            },
             _ => texts.clone(),
         };
         if let DataType::Decimal128(_, scale) = to {
             for text in plain.iter().flatten() {
-                let digits = text.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
-                ensure!(digits <= *scale as usize && !text.contains(['e', 'E']), "{text:?} does not fit {to}");
+                ensure!(decimal_places(text) <= (*scale).into(), "{text:?} does not fit {to}");
             }
         }
-        let first = texts.iter().flatten().next().unwrap_or_default();
-        let hint = match () {
-            () if to.is_temporal() => ". Times are like 2024-12-31 23:59:59, unless date_format says otherwise",
-            () if is_fraction && first.contains(',') => ". If its comma is a decimal point, set decimal_comma",
-            () => "",
-        };
-        // Only the error for a single record is shown.
-        cast(&(Arc::new(plain) as ArrayRef), to).ok().with_context(|| format!("{first:?} is no {to}{hint}"))
+        let plain: ArrayRef = Arc::new(plain);
+        cast(&plain, to).map_err(|_| {
+            // Only the error for a single record is shown, which has many values only if they are in a list.
+            let culprit = (0..plain.len().min(100)).find(|&at| cast(&plain.slice(at, 1), to).is_err());
+            let text = texts.value(culprit.unwrap_or(0));
+            let hint = match () {
+                () if to.is_temporal() => ". Times are like 2024-12-31 23:59:59, unless date_format says otherwise",
+                () if is_fraction && text.contains(',') => ". If its comma is a decimal point, set decimal_comma",
+                () => "",
+            };
+            anyhow!("{text:?} is no {to}{hint}")
+        })
     }
+
+    /// The digits of a whole number that is written as `12.0` or `1e+05`. Other text stays as it is.
+    fn whole_number(&self, text: &str) -> Result<String> {
+        let point = if self.decimal_comma { ',' } else { '.' };
+        if let Some((digits, zeros)) = text.split_once(point)
+            && zeros.bytes().all(|byte| byte == b'0')
+        {
+            let may_be_thousands = zeros.len() == 3 && matches!(digits.parse::<i64>(), Ok(-999..=-1 | 1..=999));
+            ensure!(!may_be_thousands, "{text:?} may be {digits} or {digits}000. If it is {digits}, read it as DOUBLE");
+            return Ok(digits.into());
+        }
+        let plain = text.replace(point, ".");
+        match plain.parse::<f64>() {
+            Ok(number) if plain.contains(['e', 'E']) && decimal_places(&plain) <= 0 => {
+                ensure!(number.abs() < ROUNDED_FROM, "{text:?} may have lost digits. If not, read it as DOUBLE");
+                Ok(number.to_string())
+            }
+            _ => Ok(text.into()),
+        }
+    }
+}
+
+/// The digits that a number needs behind its point, which is less than none for one such as `1e3`.
+fn decimal_places(text: &str) -> i64 {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let fraction = mantissa.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
+    if mantissa.bytes().all(|byte| matches!(byte, b'0' | b'.' | b'-')) {
+        return 0;
+    }
+    fraction.len() as i64 - exponent.parse::<i32>().map_or(0, i64::from)
 }
 
 fn iso_time(text: &str, format: &str) -> Result<String> {

@@ -1,5 +1,6 @@
 """Sources and sinks. A `schema` is a list of columns, as in ``id BIGINT NOT NULL, name VARCHAR``.
 
+A reader's `path` is a file, a folder or a pattern, local or ``s3://BUCKET/KEY``.
 With an `error_output`, a source returns a dict of that and ``output``.
 """
 
@@ -15,7 +16,7 @@ Path = str | os.PathLike[str]
 
 @dataclass(eq=False, repr=False)
 class ReadCsv(Native):
-    """Reads CSV files in UTF-8, whose first row names the columns."""
+    """Reads CSV files in UTF-8, plain or with gzip or zstd, whose header names the columns."""
 
     NAME = "read_csv"
     path: Path
@@ -30,7 +31,7 @@ class ReadCsv(Native):
 
 @dataclass(eq=False, repr=False)
 class ReadJson(Native):
-    """Reads files in UTF-8 that have a JSON object on each line."""
+    """Reads JSON objects, one on each line or in an array, plain or with gzip or zstd."""
 
     NAME = "read_json"
     path: Path
@@ -43,7 +44,7 @@ class ReadJson(Native):
 
 @dataclass(eq=False, repr=False)
 class ReadParquet(Native):
-    """Reads Parquet files, with the schema of the first."""
+    """Reads Parquet files, with the columns that any of them or their folders have."""
 
     NAME = "read_parquet"
     path: Path
