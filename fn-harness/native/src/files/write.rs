@@ -18,7 +18,7 @@ use super::storage::{Draft, Storage};
 use crate::expand::{Form, Graph, Outputs, Transform, config};
 use crate::frame::Frame;
 use crate::pack;
-use crate::records::write_json;
+use crate::records::write_json_with_nulls;
 use crate::run::{Context, each};
 
 config! {
@@ -91,7 +91,7 @@ impl Writer {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         match self {
             Self::Csv(writer) => writer.write(rows)?,
-            Self::Json(draft) => draft.write_all(&write_json(rows)?)?,
+            Self::Json(draft) => draft.write_all(&write_json_with_nulls(rows)?)?,
             Self::Parquet(writer) => writer.write(rows)?,
         }
         Ok(())
