@@ -7,7 +7,7 @@ import java.util.Map;
 public final class Connectors {
   private Connectors() {}
 
-  /** Reads CSV files in UTF-8, whose first row names the columns. */
+  /** Reads CSV files in UTF-8, plain or with gzip or zstd, whose header names the columns. */
   public static final class ReadCsv extends NativeTransform<ReadCsv> {
     private static final long serialVersionUID = 1;
 
@@ -43,7 +43,7 @@ public final class Connectors {
     }
   }
 
-  /** Reads files in UTF-8 that have a JSON object on each line. */
+  /** Reads JSON objects, one on each line or in an array, plain or with gzip or zstd. */
   public static final class ReadJson extends NativeTransform<ReadJson> {
     private static final long serialVersionUID = 1;
 
@@ -69,7 +69,7 @@ public final class Connectors {
     }
   }
 
-  /** Reads Parquet files, with the schema of the first. */
+  /** Reads Parquet files, with the columns that any of them or their folders have. */
   public static final class ReadParquet extends NativeTransform<ReadParquet> {
     private static final long serialVersionUID = 1;
 
