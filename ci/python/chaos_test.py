@@ -164,3 +164,4 @@ def test_native_files_are_written_to_s3_and_read_back(tmp_path):
             schema = "at BIGINT, item VARCHAR, units BIGINT"
             expect(p | native.ReadCsv("s3://sponge/csv/*", schema), SALES, "Csv")
             expect(p | native.ReadParquet("s3://sponge/parquet/sales-*"), SALES, "Parquet")
+            expect(p | "Folder" >> native.ReadParquet("s3://sponge/parquet"), SALES, "InFolder")
