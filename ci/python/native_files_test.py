@@ -98,12 +98,14 @@ BAD_CSV = {
     'line 7: column "day": "01/02.*date_format': "Title\r\n\r\n" + CSV + "\n3,a,1,01/02/2024",
     "line 1: it may be a title or a record": "3,a,1,2024-02-01\n" + CSV,
     'line 4: column "id": "1.000" may be 1 or 1000': CSV + "1.000,,,\n",
+    "Numbers cannot group their digits": CSV + '3,,"1,234.5",\n',
     "is damaged or cut short": gzip.compress(CSV.encode())[:-4],
     "is compressed with bzip2": bz2.compress(CSV.encode()),
 }
 BAD_JSON = {
     "line 1: it is no JSON object": "[1, 2]",
     "line 2: an object is never closed": "[" + JSON[:-2],
+    "line 2: .*unexpected 'N'": '{"id": 1, "name": "a", "day": null}\n{"id": 2, "price": NaN}',
     "the array is never closed": "[" + JSON,
     'no record has the column "name". The members there are .*"Name"': JSON.replace("name", "Name"),
     "is damaged or cut short": zstd(JSON.encode())[:-4],

@@ -15,6 +15,7 @@ const MARKER_SUFFIXES: &[&str] = &[".crc", "._COPYING_", "_$folder$"];
 
 /// By name. There is at least one. A pattern stands for folders only if it matches no file.
 pub(super) fn list(storage: &Storage, path: &str) -> Result<Vec<File>> {
+    ensure!(!path.is_empty(), Permanent("path is empty".into()));
     let pattern = pattern(path.trim_end_matches('/'));
     let mut matched = storage.find(&pattern)?;
     matched.retain(|file| !names_below(path, &file.path).any(is_marker));

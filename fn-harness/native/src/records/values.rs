@@ -72,6 +72,9 @@ impl Spelling {
             let text = texts.value(culprit.unwrap_or(0));
             let hint = match () {
                 () if to.is_temporal() => ". Times are like 2024-12-31 23:59:59, unless date_format says otherwise",
+                () if is_fraction && text.contains(',') && text.contains(['.', ' ', '\u{a0}']) => {
+                    ". Numbers cannot group their digits"
+                }
                 () if is_fraction && text.contains(',') => ". If its comma is a decimal point, set decimal_comma",
                 () => "",
             };

@@ -47,12 +47,25 @@ impl Census {
         }
     }
 
-    /// Stops once it is complete, which the first record usually makes it. Bad records are for the reader to report.
+    /// Stops once it is complete, which the first record usually makes it.
     pub fn count<'a>(&mut self, mut records: impl Iterator<Item = &'a [u8]>) {
         while !self.is_complete()
             && let Some(record) = records.next()
         {
-            self.count_value(&serde_json::from_slice(record).unwrap_or_default());
+            match serde_json::from_slice(record) {
+                Ok(value) => self.count_value(&value),
+                Err(_) => self.count_text(&String::from_utf8_lossy(record)),
+            }
+        }
+    }
+
+    /// A record that is no strict JSON has whatever it mentions. The reader takes it, or reports it with its line.
+    fn count_text(&mut self, record: &str) {
+        for member in &mut self.members {
+            member.is_met |= record.contains(&format!("\"{}\"", member.name));
+            if let Some(inner) = &mut member.inner {
+                inner.count_text(record);
+            }
         }
     }
 
