@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     fn some_object(rng: &mut Rng, depth: usize) -> Value {
-        let text: String = (0..rng.usize(..6)).map(|_| rng.choice("a[]{},\"\\\n".chars()).unwrap()).collect();
+        let text: String = (0..rng.usize(..6)).map(|_| char::from(*rng.choice(b"a[]{},\"\\\n").unwrap())).collect();
         let items = Vec::from_iter((0..rng.usize(..=depth)).map(|_| some_object(rng, depth - 1)));
         json!({ "items": items, "text": text })
     }
