@@ -223,6 +223,17 @@ def test_rows_of_nulls_read_back(sponge, tmp_path):
                 expect(found, expected, f"Check{form}{n}")
 
 
+def test_nan_and_infinity_read_back_from_json(sponge, tmp_path):
+    texts = ["nan", "inf", "-inf", "0.5"]
+    with sponge.pipeline() as p:
+        rows = p | beam.Create([beam.Row(x=float(text)) for text in texts])
+        rows | native.Functor(["x", "[x::REAL] AS xs"]) | native.WriteFiles(tmp_path / "x", "json")
+    with sponge.pipeline() as p:
+        rows = p | native.ReadJson(tmp_path, "x DOUBLE, xs REAL[]")
+        shown = rows | beam.Map(lambda row: (str(row.x), str(row.xs[0])))
+        expect(shown, [(text, text) for text in texts])
+
+
 def test_what_is_written_reads_back(sponge, tmp_path):
     with sponge.pipeline() as p:
         rows = sales(p) | beam.WindowInto(beam.window.FixedWindows(10))

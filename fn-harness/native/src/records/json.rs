@@ -9,6 +9,7 @@ use arrow::json::writer::LineDelimited;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 
 use super::Spelling;
+use super::non_finite::NonFiniteAsStrings;
 
 /// Arrow's decoder would cut 1.5 down to a whole number, so it reads all as text.
 fn textual(field: &FieldRef) -> FieldRef {
@@ -51,7 +52,7 @@ pub(crate) fn write_json_with_nulls(rows: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 fn write(rows: &RecordBatch, builder: WriterBuilder) -> Result<Vec<u8>> {
-    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
+    let mut writer = builder.with_encoder_factory(Arc::new(NonFiniteAsStrings)).build::<_, LineDelimited>(Vec::new());
     writer.write(rows)?;
     Ok(writer.into_inner())
 }

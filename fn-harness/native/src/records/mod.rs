@@ -2,6 +2,7 @@
 
 mod json;
 mod nested;
+mod non_finite;
 mod values;
 
 use std::ops::Range;
