@@ -86,8 +86,8 @@ run_suite() {
     mkdir -p "$RESULTS"
     rm -rf "$RESULTS"/{failures,scratch}
     mkdir "$RESULTS"/{failures,scratch}
-    # The SDKs leave temporary files behind.
-    export TMPDIR=$RESULTS/scratch
+    # The SDKs leave temporary files behind, and streams must stay out of their user's store.
+    export TMPDIR=$RESULTS/scratch XDG_STATE_HOME=$RESULTS/scratch
     for name in ${MODES:-${@:2}}; do
         "$1" "$name"
     done | tee "$lines"

@@ -19,7 +19,7 @@ KEYS = 20
 
 
 class DurableService:
-    """`beam-sponge serve` with a data folder unless that is None, on a port that it keeps over restarts."""
+    """`beam-sponge serve` on a port that it keeps over restarts. Its data `folder` may be None."""
 
     def __init__(self, folder, *flags, env=None, cwd=None):
         self.folder, self.store, self._cwd = folder, folder and folder / "store", cwd

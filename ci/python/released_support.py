@@ -217,7 +217,7 @@ class Report(beam.DoFn):
 
 
 def stream(pipeline, name, deterministic=False):
-    """Reads the topic NAME-in. Its results wait in state until a drain, and then go to `results`."""
+    """Reads the topic NAME-in. Its results wait in state, and a drain writes them to `results`."""
     rows = pipeline | "Read" >> native.ReadKafka(
         _BROKER,
         f"{name}-in",

@@ -32,7 +32,8 @@ def java(runner: str, main: str, properties: Sequence[str] = ()) -> list[str]:
 def flags(runner: str) -> Iterator[list[str]]:
     """The pipeline options for a runner, with any service that they name running."""
     if runner == SPONGE:
-        yield ["--runner=SpongeRunner"]
+        # The peers make no checkpoints either.
+        yield ["--runner=SpongeRunner", "--checkpointInterval=0"]
     elif runner == FLINK:
         yield [
             "--runner=FlinkRunner",
