@@ -90,6 +90,11 @@ impl PaneMachine {
         (self.panes, self.on_time_panes) = (0, 0);
     }
 
+    /// Goes on with the count of a window that a merge has left the same, so that no two of its panes share an index.
+    pub(crate) fn count_on_from(&mut self, before: &Self) {
+        (self.panes, self.on_time_panes) = (before.panes, before.on_time_panes);
+    }
+
     /// Fires if the trigger is ready or the window has expired, unless the pane would be empty and unwanted.
     pub fn poll(&mut self, strategy: &Strategy, window: &Window, clocks: &Clocks) -> Option<Firing> {
         let ended = clocks.watermark > window.max_timestamp();

@@ -9,7 +9,7 @@ use sponge_coders::time::{self, Millis};
 
 use super::agenda::{Agenda, Filed};
 use super::{Key, Slot, Values};
-use crate::{Clocks, Dirty, PaneMachine, Strategy};
+use crate::{Clocks, Dirty, Merging, PaneMachine, Strategy};
 
 #[derive(Debug)]
 pub(super) struct Cell {
@@ -125,6 +125,9 @@ impl Cells {
 
     /// The result takes the slot of the first part, so a session that grows allocates nothing.
     pub fn merge(&mut self, windows: &mut Windows, parts: &[Window], merged: &Window, watermark: Millis) {
+        // Only under custom merging can the result be one of the parts.
+        let same = (self.strategy.merging == Merging::Custom).then(|| windows.slots.get(merged)).flatten();
+        let before = same.map(|&slot| self.all[slot].machine.clone());
         let mut slots = parts.iter().chain([merged]).filter_map(|part| windows.slots.remove(part));
         let Some(slot) = slots.next() else { return };
         self.mark(slot);
@@ -143,6 +146,9 @@ impl Cells {
             }
         }
         let result = &mut self.all[slot];
+        if let Some(before) = before {
+            result.machine.count_on_from(&before);
+        }
         if result.machine.is_closed() {
             self.held -= result.values.bytes.len();
             self.dropped += std::mem::take(&mut result.values).count as u64;
