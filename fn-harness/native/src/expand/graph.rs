@@ -129,6 +129,11 @@ impl<'a> Graph<'a> {
         Ok(self.recipe.memo.insert(memo).clone())
     }
 
+    /// Whether this expands a stored step again, whose first expansion has remembered nothing.
+    pub fn is_stored_without_memo(&self) -> bool {
+        !self.recipe.step.is_empty() && self.recipe.memo.is_none()
+    }
+
     /// The inputs, whatever their elements.
     pub fn any_inputs(&self) -> Result<Outputs> {
         let inputs = &self.recipe.inputs;
@@ -278,6 +283,12 @@ impl<'a> Graph<'a> {
         self.add("Read", pardo, &[impulse], &Stream { is_bounded, ..like }, &forms)
     }
 
+    /// One element, at the start of the job.
+    pub fn impulse(&mut self) -> Result<Stream> {
+        let like = self.global(true)?;
+        Self::only(self.add("Impulse", spec(transform::IMPULSE, ()), &[], &like, &[(OUTPUT, Form::Bytes)])?)
+    }
+
     fn plain(&mut self, name: &str, step: impl Step + 'static) -> Option<pb::FunctionSpec> {
         let do_fn = self.function(name, Part::Step(Box::new(step)));
         spec(transform::PARDO, pb::ParDoPayload { do_fn, ..Default::default() })
@@ -309,6 +320,19 @@ impl<'a> Graph<'a> {
     ) -> Result<Stream> {
         let (pardo, like) = (self.plain(name, step), self.global(input.is_bounded)?);
         Self::only(self.add(name, pardo, std::slice::from_ref(input), &like, &[(OUTPUT, form)])?)
+    }
+
+    /// The same, for a step that emits into the windows of `like`.
+    pub fn map_into(
+        &mut self,
+        name: &str,
+        input: &Stream,
+        like: &Stream,
+        form: Form,
+        step: impl Step + 'static,
+    ) -> Result<Stream> {
+        let pardo = self.plain(name, step);
+        Self::only(self.add(name, pardo, std::slice::from_ref(input), like, &[(OUTPUT, form)])?)
     }
 
     /// One collection of the pairs of all.

@@ -152,6 +152,11 @@ impl<'a> Context<'a> {
         outcome.map_err(|error| if error.is::<Blamed>() { error } else { error.context(blame) })
     }
 
+    /// The same step's context, to emit with while this one reads.
+    pub fn fork(&self) -> Self {
+        Self { host: self.host, node: self.node }
+    }
+
     /// Emits to the main output, whatever the planner has called it.
     pub fn emit(&mut self, frame: Frame) -> Result<()> {
         match &self.host.program().nodes[self.node].outputs[..] {
