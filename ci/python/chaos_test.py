@@ -49,8 +49,8 @@ class SeaweedFs(contextlib.ExitStack):
         url = f"http://127.0.0.1:{ports['s3']}"
         self.env = {**keys, "AWS_ENDPOINT_URL_S3": url, "AWS_ALLOW_HTTP": "true"}
         # A folder of the filer is a bucket.
-        bucket = f"http://127.0.0.1:{ports['filer']}/buckets/sponge"
-        wait_for(lambda: self._answers("PUT", f"{bucket}/ready", b"yes"), "the bucket")
+        self.bucket = f"http://127.0.0.1:{ports['filer']}/buckets/sponge"
+        wait_for(lambda: self._answers("PUT", f"{self.bucket}/ready", b"yes"), "the bucket")
         wait_for(lambda: self._answers("GET", f"{url}/status"), "the S3 endpoint")
 
     @staticmethod

@@ -18,6 +18,7 @@ mod socket;
 mod sql;
 
 pub use expand::{discover, expand};
+pub use files::remove_drafts;
 pub use run::executor;
 
 /// The stack for threads that plan a query, which recurses.

@@ -91,7 +91,13 @@ impl Plan {
             faults.extend(fault.filter(|_| task.remembers()).map(|fault| format!("The {kind} {name:?}: {fault}.")));
         }
         if faults.is_empty() {
-            faults = self.unfed(&heirs.iter().flatten().copied().collect());
+            let mut inherited: HashSet<_> = heirs.iter().flatten().copied().collect();
+            for sink in &self.file_sinks {
+                if inherited.contains(&sink.group) {
+                    inherited.extend([sink.start, sink.prepare]);
+                }
+            }
+            faults = self.unfed(&inherited);
         }
         if faults.is_empty() { Ok(heirs) } else { Err(faults) }
     }

@@ -51,6 +51,11 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
         never = record(&job) => match never {},
     };
     drop(directory);
+    #[cfg(feature = "native")]
+    if job.keeper.is_none() && !matches!(outcome, Ok(Some(State::Done | State::Drained))) {
+        let job = job.clone();
+        drop(tokio::task::spawn_blocking(move || sponge_native::remove_drafts(&job.submission.pipeline)).await);
+    }
     let (ended, has_failed) = (job.clone(), matches!(outcome, Err(JobError::Failed(_))));
     if has_failed || matches!(outcome, Ok(Some(_))) {
         let learn = move || resources.profiles.learn(&profile, &ended, resources.slots, has_failed);

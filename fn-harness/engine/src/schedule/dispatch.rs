@@ -139,7 +139,7 @@ impl Scheduler {
 
     fn claim(&self, id: TaskId, index: usize) -> Option<Claim> {
         let (task, lane) = (&self.tasks[id], &self.tasks[id].lanes[index]);
-        let post = if task.has_movable_state() { lane.home } else { self.columns.post_of(index) };
+        let post = if task.has_movable_state() { lane.home } else { self.columns.post_of(index, task.placement) };
         match task.stage().map(|stage| stage.function.environment) {
             None if task.has_movable_state() => self.seats.runner(post),
             None if lane.keeper.is_some() || task.passes_on(lane) => self.seats.runner(Post::home(index)),
@@ -148,7 +148,9 @@ impl Scheduler {
                 Some(Claim::Free(lane.site.as_ref().and_then(|site| site.post()).unwrap_or(Post::home(index))))
             }
             Some(_) if task.is_source() => Some(Claim::Free(post)),
-            Some(environment) if task.routing == Routing::Pool => self.seats.any(environment, self.host_near(lane)),
+            Some(environment) if task.routing == Routing::Pool => {
+                self.seats.any(environment, task.placement, self.host_near(lane))
+            }
             Some(environment) => self.seats.pinned(environment, post),
         }
     }
@@ -240,9 +242,11 @@ impl Scheduler {
     fn share_work(&mut self) {
         let now = Instant::now();
         let can_share = |open: &&mut OpenStep| {
+            let task = &self.tasks[open.task];
+            let has_room = |environment| self.seats.any(environment, task.placement, None).is_some();
             open.share_at <= now
-                && !self.tasks[open.task].lanes[0].has_input()
-                && matches!(open.claim, Claim::Bulk(environment, _) if self.seats.any(environment, None).is_some())
+                && !task.lanes[0].has_input()
+                && matches!(open.claim, Claim::Bulk(environment, _) if has_room(environment))
         };
         if let Some(open) = self.open.values_mut().filter(can_share).min_by_key(|open| open.share_at) {
             open.interrupt();

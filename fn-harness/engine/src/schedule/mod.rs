@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_coders::time::{self, Millis};
-use sponge_plan::{Operator, Plan, TaskId};
+use sponge_plan::{FileSink, Operator, Plan, TaskId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -73,6 +73,7 @@ struct Scheduler {
     /// In the order of the plan.
     unfinished: Vec<TaskId>,
     channels: Vec<Channel>,
+    file_sinks: Vec<FileSink>,
     priorities: Priorities,
     seats: Seats,
     columns: Columns,
@@ -181,11 +182,15 @@ impl Scheduler {
             let writers = self.tasks[id].input.map_or(&[][..], |input| &self.channels[input].writers);
             let busy_upstream = writers.iter().any(|&writer| self.tasks[writer].in_flight);
             let is_frozen = self.is_frozen(id);
+            let must_wait = self.tasks[id].after.iter().any(|&other| self.tasks[other].watermark != time::END);
             let task = &mut self.tasks[id];
             if let Operator::TestStream(_) = task.operator {
                 return self.script.is_playing();
             }
             task.clocks.watermark = task.input.map_or(time::END, |input| self.channels[input].watermark);
+            if must_wait {
+                task.clocks.watermark = time::MIN;
+            }
             task.clocks.processing = processing;
             // Idle tasks upstream have caught up. Busy ones are taken to be within the latency target.
             task.clocks.synchronized =
@@ -208,6 +213,8 @@ impl Scheduler {
             }
             self.expire_sides(id);
             if watermark == time::END {
+                // A task before this one in the plan may have waited for it.
+                wake_at = now;
                 // A function is released only once nothing refers to it.
                 self.tasks[id].lanes.iter_mut().for_each(|lane| lane.site = None);
             }

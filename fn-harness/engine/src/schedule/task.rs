@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_coders::time::{self, Millis};
-use sponge_plan::{ChannelId, Operator, Route, Stage, StageKind, TaskId};
+use sponge_plan::{ChannelId, Operator, Placement, Route, Stage, StageKind, TaskId};
 use sponge_scheduler::Meter;
 use sponge_windows::Clocks;
 
@@ -25,6 +25,9 @@ pub(super) struct Task {
     pub operator: Operator,
     pub input: Option<ChannelId>,
     pub outputs: Vec<ChannelId>,
+    pub placement: Placement,
+    /// Its input does not end before these tasks have finished.
+    pub after: Vec<TaskId>,
     pub routing: Routing,
     pub lanes: Vec<Lane>,
     /// Whether its input waits until it is in a checkpoint.

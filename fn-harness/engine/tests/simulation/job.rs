@@ -80,13 +80,25 @@ pub fn plan() -> Plan {
     ];
     let task = |(id, (input, output, operator)): (usize, (_, Option<_>, _))| {
         let (name, outputs, facts) = (id.to_string(), output.into_iter().collect(), Default::default());
-        Task { name, input, outputs, bounded: id < 2, operator, route: None, stable_input: false, facts }
+        Task {
+            name,
+            input,
+            outputs,
+            bounded: id < 2,
+            operator,
+            placement: sponge_plan::Placement::Anywhere,
+            route: None,
+            stable_input: false,
+            after: Vec::new(),
+            facts,
+        }
     };
     let plain = || pairs(Shape::Prefixed);
     let codecs = [ElementCodec::global(Header::Full, Shape::Prefixed), plain(), plain(), plain(), groups()];
     Plan {
         environments: vec![Environment { id: String::new(), choices: vec![Default::default()] }],
         functions: Vec::new(),
+        file_sinks: Vec::new(),
         channels: codecs.map(|codec| Channel { codec }).into(),
         tasks: tasks.into_iter().enumerate().map(task).collect(),
     }

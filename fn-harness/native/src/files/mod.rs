@@ -11,3 +11,4 @@ pub(crate) use self::csv::ReadCsv;
 pub(crate) use self::json::ReadJson;
 pub(crate) use self::parquet::ReadParquet;
 pub(crate) use self::write::WriteFiles;
+pub use self::write::remove_drafts;

@@ -54,6 +54,9 @@ impl Scheduler {
                 let cause = format!("its checkpoint has a {kind} {name:?}, which the job's plan lacks");
                 return Err(unreadable(&store, cause));
             };
+            for sink in self.file_sinks.iter().filter(|sink| sink.group == id) {
+                self.tasks[sink.start].lanes[0].take(usize::MAX, usize::MAX);
+            }
             let (task, what) = (&mut self.tasks[id], format!("the state of the {kind} {name:?}"));
             let count = task.lanes.len();
             is_resized |= saved.len() != count && !task.is_source();
