@@ -3,6 +3,8 @@
 //! The planner writes a [`Plan`] and a worker runs it. Beam's protos appear only as what an SDK is sent.
 
 mod environment;
+mod file_sink;
+mod file_step;
 mod offload;
 mod operator;
 mod succession;
@@ -14,7 +16,9 @@ use sponge_coders::ElementCodec;
 use sponge_proto::fn_api::ProcessBundleDescriptor;
 
 pub use environment::{Environment, Sdk};
-pub use offload::Route;
+pub use file_sink::FileSink;
+pub use file_step::FileStep;
+pub use offload::{Placement, Route};
 pub use operator::{
     Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
     TestEvent, TimerDomain, View,
@@ -40,6 +44,8 @@ pub struct Plan {
     pub channels: Vec<Channel>,
     /// Every task comes after those whose output it reads.
     pub tasks: Vec<Task>,
+    /// One for each `WriteFiles`.
+    pub file_sinks: Vec<FileSink>,
 }
 
 /// A collection that passes through the runner. Any number of tasks write it, and any number read it.
@@ -62,10 +68,14 @@ pub struct Task {
     pub bounded: bool,
     /// What it does.
     pub operator: Operator,
+    /// The machines that it may run on.
+    pub placement: Placement,
     /// How its work may go to functions. `None` if it runs only on the VM.
     pub route: Option<Route>,
     /// Whether its input must be in a checkpoint before it is processed.
     pub stable_input: bool,
+    /// Its input does not end before these tasks have finished.
+    pub after: Vec<TaskId>,
     /// What an update must leave as it is.
     pub facts: Facts,
 }

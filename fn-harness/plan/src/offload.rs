@@ -1,4 +1,4 @@
-//! What may run in a function, and in what portions.
+//! What may leave the service's machine, and in what portions it goes to functions.
 
 use std::path::Path;
 
@@ -7,6 +7,15 @@ use sponge_proto::pipeline::{self as pb, DockerPayload, ProcessPayload};
 use sponge_proto::urns::{self, env};
 
 use crate::{Environment, EnvironmentId, Function, Operator, Plan, StageKind, Task};
+
+/// The machines that a task may run on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// The service's and its workers'. With a [`Route`], also in functions.
+    Anywhere,
+    /// It stays on the service's machine, which always has a slot. It has no [`Route`].
+    Service,
+}
 
 /// What the router of a task hands to functions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -55,8 +55,11 @@ impl Dag {
         }
     }
 
-    /// Why a stage has no router.
+    /// Why a stage stays on the service's machine, or has no router.
     fn remark(&self, vertex: &Vertex) -> Option<String> {
+        if let Some(reason) = self.why_on_service(vertex) {
+            return Some(format!("stays on the service's machine: {reason}"));
+        }
         let is_decided = self.routed && matches!(vertex.op, Op::Stage(..));
         obstacle(self, vertex).filter(|_| is_decided).map(|reason| format!("does not offload: {reason}"))
     }

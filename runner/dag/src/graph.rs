@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use sponge_coders::WindowCodec;
 use sponge_plan::{Environment, EnvironmentId, Route};
 use sponge_proto::pipeline as pb;
+use sponge_proto::urns::native;
 use sponge_windows::{Strategy, WindowFn};
 
 use crate::coders::{CoderId, Coders};
@@ -148,6 +149,8 @@ pub(crate) struct Call {
     /// The coders that the payload names.
     pub coders: Vec<String>,
     pub role: Role,
+    /// Whether it may read or write the file system of the machine that it runs on.
+    pub uses_local_files: bool,
 }
 
 /// What a call needs beyond its input.
@@ -240,6 +243,16 @@ impl Dag {
         let first = if let Op::Stage(_, members) = &vertex.op { &members[0] } else { vertex };
         let own_outputs = first.outputs.iter().filter(|_| !matches!(first.op, Op::Identity(_)));
         first.inputs.iter().chain(own_outputs).all(|port| self.collections[port.collection].bounded)
+    }
+
+    /// Why `stage` stays on the service's machine, if it does.
+    pub(crate) fn why_on_service(&self, stage: &Vertex) -> Option<String> {
+        let Op::Stage(environment, members) = &stage.op else { return None };
+        if self.environments[*environment].supports(native::PINNED) {
+            return Some("it holds a connection that cannot move".into());
+        }
+        let member = members.iter().find(|member| member.call().is_some_and(|call| call.uses_local_files))?;
+        Some(format!("{:?} may use local files", member.name))
     }
 
     /// For each collection, the positions of the vertices that read it, once for each edge.

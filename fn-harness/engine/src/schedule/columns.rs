@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use sponge_plan::Placement;
+
 use crate::cluster::Post;
 
 /// The slot of each column.
@@ -12,8 +14,9 @@ impl Columns {
         Self(vec![None; count])
     }
 
-    pub fn post_of(&self, lane: usize) -> Post {
-        self.0[lane % self.0.len()].unwrap_or(Post::home(lane))
+    /// The lanes of a task that stays on the service's machine are in no column.
+    pub fn post_of(&self, lane: usize, placement: Placement) -> Post {
+        self.0[lane % self.0.len()].filter(|_| placement == Placement::Anywhere).unwrap_or(Post::home(lane))
     }
 
     /// Divides the columns evenly among `posts`, and moves no more of them than that takes.
@@ -82,6 +85,8 @@ mod tests {
         let mut columns = Columns::new(16);
         columns.spread(&posts(&[0]));
         columns.spread(&posts(&[1, 0]));
-        assert_eq!((0..4).map(|lane| columns.post_of(lane).host).collect::<Vec<_>>(), [0, 0, 1, 1]);
+        let hosts = |placement| Vec::from_iter((0..4).map(|lane| columns.post_of(lane, placement).host));
+        assert_eq!(hosts(Placement::Anywhere), [0, 0, 1, 1]);
+        assert_eq!(hosts(Placement::Service), [0; 4]);
     }
 }

@@ -90,12 +90,13 @@ impl Scheduler {
         if self.is_placed {
             return;
         }
-        let misplaced = self.movable().filter(|(_, index, lane)| lane.home != self.columns.post_of(*index));
+        let post = |id: TaskId, index| self.columns.post_of(index, self.tasks[id].placement);
+        let misplaced = self.movable().filter(|(id, index, lane)| lane.home != post(*id, *index));
         let misplaced: Vec<_> = misplaced.map(|(id, index, _)| (id, index)).collect();
         self.is_placed = misplaced.is_empty() && self.moving_to.is_none();
         let is_cutting = self.durable.as_ref().is_some_and(|durable| durable.is_cutting());
         for (id, index) in misplaced {
-            let (to, task) = (self.columns.post_of(index), &mut self.tasks[id]);
+            let (to, task) = (self.columns.post_of(index, self.tasks[id].placement), &mut self.tasks[id]);
             let (lane, empty) = (&mut task.lanes[index], || Keeper::new(&task.context, index, self.seats.node(to)));
             if lane.open > 0 {
                 continue;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sponge_plan::EnvironmentId;
+use sponge_plan::{EnvironmentId, Placement};
 
 use crate::cluster::{COORDINATOR, HostId, Node, Post};
 use crate::context::JobContext;
@@ -114,13 +114,13 @@ impl Seats {
     }
 
     /// Room with any warm executor, best on the host `near`. Failing that, it warms another up for next time.
-    pub fn any(&self, environment: EnvironmentId, near: Option<HostId>) -> Option<Claim> {
+    pub fn any(&self, environment: EnvironmentId, placement: Placement, near: Option<HostId>) -> Option<Claim> {
         let has_room = |&post: &Post| {
             let (load, slots) = (self.load(environment, post), self.site(environment, post).slots());
             load.bulk < slots && load.all < 2 * slots
         };
-        let posts =
-            self.staying().flat_map(|(host, it)| (0..it.sites[environment].len()).map(move |slot| Post { host, slot }));
+        let hosts = self.staying().filter(|(host, _)| placement == Placement::Anywhere || *host == COORDINATOR);
+        let posts = hosts.flat_map(|(host, it)| (0..it.sites[environment].len()).map(move |slot| Post { host, slot }));
         let (warm, cold): (Vec<_>, Vec<_>) = posts.partition(|&post| self.site(environment, post).is_warm());
         // With none warm, a bundle waits for the first, and learns why if that never starts.
         let post = if warm.is_empty() {

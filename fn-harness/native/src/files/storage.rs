@@ -1,22 +1,18 @@
 //! Files on this machine, or objects in S3.
 
-use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use glob::{MatchOptions, Pattern};
-use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
 use crate::wait;
-
-/// The parts of an upload that may be on their way.
-const UPLOADS: usize = 4;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct File {
@@ -45,7 +41,7 @@ impl Storage {
         }
     }
 
-    fn key(root: &str, path: &str) -> Result<object_store::path::Path> {
+    pub fn key(root: &str, path: &str) -> Result<object_store::path::Path> {
         Ok(object_store::path::Path::parse(path.strip_prefix(root).unwrap_or_default())?)
     }
 
@@ -94,62 +90,5 @@ impl Storage {
             Self::Bucket(objects, root) => Ok(wait(objects.get_range(&Self::key(root, path)?, range))?),
         };
         read().with_context(|| format!("cannot read {path}"))
-    }
-
-    pub fn create(&self, path: &str) -> Result<Draft> {
-        let create = || match self {
-            Self::Local => {
-                let folder = Path::new(path).parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-                std::fs::create_dir_all(folder)?;
-                let mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-                anyhow::Ok(Draft::Local(tempfile::Builder::new().permissions(mode).tempfile_in(folder)?, path.into()))
-            }
-            Self::Bucket(objects, root) => {
-                Ok(Draft::Upload(WriteMultipart::new(wait(objects.put_multipart(&Self::key(root, path)?))?)))
-            }
-        };
-        create().with_context(|| format!("cannot write {path}"))
-    }
-}
-
-/// A file that appears, or replaces another, once it is whole.
-pub(super) enum Draft {
-    Local(tempfile::NamedTempFile, PathBuf),
-    Upload(WriteMultipart),
-}
-
-impl Draft {
-    /// Whether a local file with its name has its bytes already.
-    pub fn is_there(&self) -> bool {
-        let Self::Local(file, path) = self else { return false };
-        std::fs::read(path).is_ok_and(|old| std::fs::read(file).is_ok_and(|new| new == old))
-    }
-
-    pub fn publish(self) -> Result<()> {
-        match self {
-            Self::Local(file, path) => {
-                file.as_file().sync_all()?;
-                file.persist(path)?;
-            }
-            Self::Upload(upload) => drop(wait(upload.finish())?),
-        }
-        Ok(())
-    }
-}
-
-impl Write for Draft {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        match self {
-            Self::Local(file, _) => file.write(bytes),
-            Self::Upload(upload) => {
-                wait(upload.wait_for_capacity(UPLOADS))?;
-                upload.write(bytes);
-                Ok(bytes.len())
-            }
-        }
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }

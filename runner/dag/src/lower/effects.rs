@@ -108,5 +108,5 @@ impl Lowering<'_> {
 
 fn window_call(environment: EnvironmentId, urn: &str, function: &pb::FunctionSpec) -> Call {
     let spec = pb::FunctionSpec { urn: urn.into(), payload: function.encode_to_vec().into() };
-    Call { environment, spec, coders: Vec::new(), role: Role::Plain }
+    Call { environment, spec, coders: Vec::new(), role: Role::Plain, uses_local_files: false }
 }

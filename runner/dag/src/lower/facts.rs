@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use sponge_plan::{Facts, standard_window_fn};
+use sponge_plan::{Facts, FileStep, standard_window_fn};
 use sponge_proto::pipeline::{self as pb, state_spec::Spec};
 use sponge_proto::urns::transform;
 
@@ -76,4 +76,10 @@ fn first_call(vertex: &Vertex) -> Option<&Call> {
 pub(super) fn needs_stable_input(vertex: &Vertex) -> bool {
     let pardo = first_call(vertex).filter(|call| call.spec.urn == transform::PARDO);
     pardo.is_some_and(|call| pb::ParDoPayload::decode(&*call.spec.payload).is_ok_and(|it| it.requires_stable_input))
+}
+
+/// Whether a stage begins with a `WriteFiles` that was stored with a single phase.
+pub(super) fn publishes_as_it_writes(vertex: &Vertex) -> bool {
+    let step = first_call(vertex).and_then(|call| FileStep::of(&call.spec));
+    step.is_some_and(|step| step.is_of_sink("Write") && step.sink_id.is_none())
 }

@@ -3,6 +3,7 @@
 mod descriptor;
 mod effects;
 mod facts;
+mod file_sinks;
 mod placement;
 mod stage;
 mod test_stream;
@@ -11,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sponge_coders::{ElementCodec, Header, Shape, WindowCodec};
-use sponge_plan::{Channel, ChannelId, Group, Operator, Plan, Route, Task, TaskId, standard_window_fn};
+use sponge_plan::{Channel, ChannelId, Group, Operator, Placement, Plan, Route, Task, TaskId, standard_window_fn};
 use sponge_proto::urns::coder;
 use sponge_windows::{Merging, WindowFn};
 
@@ -48,14 +49,16 @@ pub(crate) fn lower(mut dag: Dag) -> Result<Plan, PlanError> {
     let vertices = &std::mem::take(&mut dag.vertices);
     let (wires, views, only_grouped, plan) = Default::default();
     let mut lowering = Lowering { dag, vertices, readers, wires, views, only_grouped, plan };
+    let mut tasks = Vec::new();
     for (vertex, route) in vertices.iter().zip(routes) {
-        lowering.vertex(vertex, route)?;
+        tasks.push(lowering.vertex(vertex, route)?);
     }
+    file_sinks::arrange(&mut lowering.plan, vertices, &tasks);
     Ok(Plan { environments: lowering.dag.environments, ..lowering.plan })
 }
 
 impl Lowering<'_> {
-    fn vertex(&mut self, vertex: &Vertex, route: Option<Route>) -> Result<(), PlanError> {
+    fn vertex(&mut self, vertex: &Vertex, route: Option<Route>) -> Result<TaskId, PlanError> {
         let mut input = vertex.inputs.first().map(|port| self.wire(port.collection).channel);
         let operator = match &vertex.op {
             Op::Impulse => {
@@ -79,9 +82,19 @@ impl Lowering<'_> {
         };
         let outputs = vertex.outputs.iter().map(|port| self.wire(port.collection).channel).collect();
         let bounded = self.dag.is_bounded(vertex);
-        let (name, stable_input, facts) = (vertex.name.clone(), facts::needs_stable_input(vertex), self.facts(vertex));
-        self.plan.tasks.push(Task { name, input, outputs, bounded, operator, route, stable_input, facts });
-        Ok(())
+        self.plan.tasks.push(Task {
+            name: vertex.name.clone(),
+            input,
+            outputs,
+            bounded,
+            operator,
+            placement: if self.dag.why_on_service(vertex).is_some() { Placement::Service } else { Placement::Anywhere },
+            route,
+            stable_input: facts::needs_stable_input(vertex) || (!bounded && facts::publishes_as_it_writes(vertex)),
+            after: Vec::new(),
+            facts: self.facts(vertex),
+        });
+        Ok(self.plan.tasks.len() - 1)
     }
 
     /// The wire of a collection. Unless the runner writes it and has chosen, it follows the collection's own coder.

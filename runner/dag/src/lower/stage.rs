@@ -6,8 +6,8 @@ use std::sync::Arc;
 use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
-    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, SideRead, Splittable, Stage, StageKind, StageOutput,
-    Stateful, Task, TaskId, TimerDomain, View,
+    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, Splittable, Stage, StageKind,
+    StageOutput, Stateful, Task, TaskId, TimerDomain, View,
 };
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::{coder, transform};
@@ -41,8 +41,10 @@ impl Lowering<'_> {
             outputs: vec![gated],
             bounded: self.dag.collections[stage.input()].bounded,
             operator: Operator::Gate(Arc::new(Gate { sides, allowed_lateness })),
+            placement: Placement::Anywhere,
             route: None,
             stable_input: false,
+            after: Vec::new(),
             facts: self.facts_of_input(stage.input()),
         });
         gated
@@ -63,8 +65,10 @@ impl Lowering<'_> {
             outputs: Vec::new(),
             bounded: self.dag.collections[collection].bounded,
             operator: Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() }),
+            placement: Placement::Anywhere,
             route: None,
             stable_input: false,
+            after: Vec::new(),
             facts,
         });
         self.plan.tasks.len() - 1

@@ -10,7 +10,9 @@ use crate::graph::{CUT, Dag, Op, Port, Role, Vertex};
 /// Why `stage` runs only on the VM, if it does.
 pub(crate) fn obstacle(dag: &Dag, stage: &Vertex) -> Option<&'static str> {
     let Op::Stage(environment, members) = &stage.op else { return Some("it is no stage") };
-    if dag.is_bounded(stage) {
+    if dag.why_on_service(stage).is_some() {
+        Some("it stays on the service's machine")
+    } else if dag.is_bounded(stage) {
         Some("its input is bounded, so it meets no burst")
     } else if dag.scripted {
         Some("a TestStream runs the job in lockstep")

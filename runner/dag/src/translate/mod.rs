@@ -2,7 +2,9 @@
 
 mod determinism;
 mod environment;
+mod local_files;
 mod order;
+mod shared_prefixes;
 mod transform;
 mod windowing;
 
@@ -82,6 +84,7 @@ pub(crate) fn translate(pipeline: &pb::Pipeline) -> Result<Dag, PlanError> {
     }
 
     translator.refusals.extend(determinism::refusals(&translator.dag));
+    translator.refusals.extend(shared_prefixes::refusals(&translator.dag));
     if !translator.refusals.is_empty() {
         return Err(PlanError::Unsupported(translator.refusals));
     }
@@ -89,6 +92,7 @@ pub(crate) fn translate(pipeline: &pb::Pipeline) -> Result<Dag, PlanError> {
     if let Some(id) = source.environments.keys().next().filter(|_| translator.dag.environments.is_empty()) {
         translator.environment(id)?;
     }
+    local_files::mark(&mut translator.dag, source);
     order::sort(&mut translator.dag)?;
     Ok(translator.dag)
 }

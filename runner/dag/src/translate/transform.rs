@@ -143,7 +143,7 @@ impl<'a> Translator<'a> {
             return Err(malformed!("transform {:?} has no environment", proto.unique_name));
         }
         let environment = self.environment(&proto.environment_id)?;
-        Ok(Call { environment, spec: proto.spec.clone().unwrap_or_default(), coders, role })
+        Ok(Call { environment, spec: proto.spec.clone().unwrap_or_default(), coders, role, uses_local_files: false })
     }
 
     fn pardo(&mut self, name: &str, proto: &'a pb::PTransform, pardo: pb::ParDoPayload) -> Result<Call, PlanError> {

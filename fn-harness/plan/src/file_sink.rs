@@ -1,0 +1,15 @@
+//! The tasks of a `WriteFiles`, as far as the engine and a savepoint must know of them.
+
+use crate::TaskId;
+
+/// A sink that makes its files visible in two phases.
+#[derive(Debug, Clone)]
+pub struct FileSink {
+    /// Gathers the rows of each file.
+    pub group: TaskId,
+    /// The impulse that tells the sink that it is new. A sink whose `group` is restored is not, even if its
+    /// checkpoint is of a release that had no such impulse.
+    pub start: TaskId,
+    /// The first phase. It needs no state where `start` has had none.
+    pub prepare: TaskId,
+}
