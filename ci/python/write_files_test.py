@@ -82,6 +82,20 @@ def test_a_batch_commits_after_all_its_other_work(sponge, tmp_path):
     assert numbers_in(tmp_path) == [10, 11, 12, 13] and len(contents(tmp_path)) == 1
 
 
+def test_a_drain_does_not_cut_the_input_of_a_batch_short(sponge, tmp_path):
+    for n in range(40):
+        (tmp_path / f"out-{n:05}-of-00040.jsonl").write_text(f'{{"n": {n}}}')
+    p = sponge.pipeline("--streaming", "--max_bundle_size=1")
+    p | endless()
+    rows = p | native.ReadJson(tmp_path / "out*", "n BIGINT")
+    rows |= native.Functor(filter="array_length(array_distinct(range(n, n + 100000))) > 0")
+    rows | native.WriteFiles(tmp_path / "out", "json")
+    result = p.run()
+    result.drain()
+    assert result.wait_until_finish() == "DRAINED"
+    assert numbers_in(tmp_path) == list(range(40)) and len(contents(tmp_path)) == 1
+
+
 def test_two_sinks_of_a_batch_cannot_share_their_names(sponge, tmp_path):
     with pytest.raises(Exception, match="both write to"), sponge.pipeline() as p:
         rows = as_rows(p | beam.Create([1]))
@@ -161,6 +175,7 @@ def test_late_panes_large_files_and_streams_with_no_rows(sponge, tmp_path):
             )
         )
     assert numbers_in(tmp_path / "merged") == numbers_in(tmp_path / "large") == [0, 1, 2]
+    assert len(list(tmp_path.glob("merged/*-pane1-*"))) == 1
     assert contents(tmp_path / "empty") == {}
     reports = sorted(file.name for file in tmp_path.glob("* rows*"))
     assert reports == ["1 rows, pane 1 of 10", "2 rows, pane 0 of 10"]

@@ -10,6 +10,8 @@ pub struct FileSink {
     /// The impulse that tells the sink that it is new. A sink whose `group` is restored is not, even if its
     /// checkpoint is of a release that had no such impulse.
     pub start: TaskId,
-    /// The first phase. It needs no state where `start` has had none.
+    /// The first phase. It lacks nothing if it is added behind a `group` that is restored.
     pub prepare: TaskId,
+    /// The second phase, of which the same is true.
+    pub publish: TaskId,
 }

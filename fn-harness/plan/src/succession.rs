@@ -94,7 +94,7 @@ impl Plan {
             let mut inherited: HashSet<_> = heirs.iter().flatten().copied().collect();
             for sink in &self.file_sinks {
                 if inherited.contains(&sink.group) {
-                    inherited.extend([sink.start, sink.prepare]);
+                    inherited.extend([sink.start, sink.prepare, sink.publish]);
                 }
             }
             faults = self.unfed(&inherited);

@@ -17,7 +17,12 @@ pub(super) fn arrange(plan: &mut Plan, vertices: &[Vertex], tasks: &[TaskId]) {
         FileStep::of(&members[0].call()?.spec).filter(|step| step.is_of_sink("Prepare"))?;
         let namespace = vertex.id.strip_suffix("Prepare")?;
         let task = |step: &str| by_id.get(format!("{namespace}{step}").as_str()).copied();
-        Some(FileSink { group: task("Group")?, start: task("Impulse")?, prepare: task("Prepare")? })
+        Some(FileSink {
+            group: task("Group")?,
+            start: task("Impulse")?,
+            prepare: task("Prepare")?,
+            publish: task("Publish")?,
+        })
     };
     plan.file_sinks = vertices.iter().filter_map(sink).collect();
 

@@ -248,10 +248,14 @@ impl Lowering<'_> {
         };
         builder.declare(&self.dag, input, coder);
 
-        let whole = self.dag.derive(input, coder);
+        // A native source keeps nothing of what it truncates, and a drain must not cut a bounded read short.
+        let truncates = !(self.dag.is_bounded(stage) && self.dag.environments[call.environment].is_native());
+        let whole = if truncates { self.dag.derive(input, coder) } else { input };
         let call = call.with(transform::SDF_TRUNCATE, Role::Plain);
         let (mut draining, _) = self.stage_function(stage, call.environment, members, whole);
-        self.add_call(&mut draining, &members[0].step("truncate", Op::Sdk(call.clone()), whole, input), &call);
+        if truncates {
+            self.add_call(&mut draining, &members[0].step("truncate", Op::Sdk(call.clone()), whole, input), &call);
+        }
         draining.declare(&self.dag, input, coder);
 
         let cut = stage.outputs.iter().position(|port| port.tag == CUT);
