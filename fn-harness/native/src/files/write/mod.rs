@@ -14,11 +14,10 @@ mod encode;
 mod folder;
 mod message;
 mod names;
+mod shards;
 mod stream;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context as _, Result, ensure};
 use arrow::array::{ArrayRef, Int64Array, StringArray};
@@ -34,7 +33,7 @@ use self::names::{FileName, Kind};
 use crate::expand::{Form, Graph, Outputs, Stream, Transform, config};
 use crate::frame::{Frame, Place};
 use crate::pack;
-use crate::run::{Context, Permanent, Step, each};
+use crate::run::{Context, Permanent, each};
 
 config! {
     /// Writes each row once, and emits the path and the number of rows of each file. A batch replaces the files that
@@ -64,7 +63,7 @@ impl Transform for WriteFiles {
             id: String::from_utf8(id.into())?,
             is_deterministic: graph.is_deterministic(),
         });
-        let send = send(shards, !input.is_bounded || sink.is_deterministic);
+        let send = shards::send(shards, &input, sink.is_deterministic);
         let groups = graph.map("Send", &input, Form::Pairs, send).and_then(|packs| graph.group(&packs))?;
         let reports = Form::Rows(
             vec![Field::new("path", DataType::Utf8, false), Field::new("rows", DataType::Int64, false)].into(),
@@ -84,24 +83,6 @@ impl Transform for WriteFiles {
         });
         Ok(graph.map_into("Report", &published, &groups, reports, report)?.into_outputs())
     }
-}
-
-/// Divides rows among the shards: a frame to each in turn, or each row `by_value`, so that a replay divides them alike.
-fn send(shards: usize, by_value: bool) -> impl Step {
-    let turn = AtomicUsize::new(0);
-    each(move |frame, context| {
-        let mut send = |shard: usize, rows: &Frame| {
-            context.emit(pack::element(format!("{shard:05}-of-{shards:05}").as_bytes(), 0, rows)?)
-        };
-        if !by_value || shards == 1 {
-            return send(turn.fetch_add(1, Ordering::Relaxed) % shards, &frame);
-        }
-        let mut parts = BTreeMap::<usize, Vec<Frame>>::new();
-        for (key, rows) in pack::divide(&frame, &frame.columns, false)? {
-            parts.entry(usize::from(key.first().copied().unwrap_or(0)) % shards).or_default().push(rows);
-        }
-        parts.into_iter().try_for_each(|(shard, frames)| send(shard, &Frame::concat(&frames)?))
-    })
 }
 
 /// The input of `Prepare`: what `Write` has made, and word that the sink is new.
