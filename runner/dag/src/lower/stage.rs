@@ -6,8 +6,8 @@ use std::sync::Arc;
 use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
-    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, SideRead, Splittable, Stage, StageKind, StageOutput,
-    Stateful, Task, TaskId, TimerDomain, UserState, View,
+    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, Splittable, Stage, StageKind,
+    StageOutput, Stateful, Task, TaskId, TimerDomain, UserState, View,
 };
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::{coder, transform};
@@ -42,8 +42,10 @@ impl Lowering<'_> {
             outputs: vec![gated],
             bounded: self.dag.collections[stage.input()].bounded,
             operator: Operator::Gate(Arc::new(Gate { sides, allowed_lateness })),
+            placement: Placement::Anywhere,
             route: None,
             stable_input: false,
+            after: Vec::new(),
             facts: self.facts_of_input(stage.input()),
         });
         gated
@@ -64,8 +66,10 @@ impl Lowering<'_> {
             outputs: Vec::new(),
             bounded: self.dag.collections[collection].bounded,
             operator: Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() }),
+            placement: Placement::Anywhere,
             route: None,
             stable_input: false,
+            after: Vec::new(),
             facts,
         });
         self.plan.tasks.len() - 1
@@ -252,10 +256,14 @@ impl Lowering<'_> {
         };
         builder.declare(&self.dag, input, coder);
 
-        let whole = self.dag.derive(input, coder);
+        // A native source keeps nothing of what it truncates, and a drain must not cut a bounded read short.
+        let truncates = !(self.dag.is_bounded(stage) && self.dag.environments[call.environment].is_native());
+        let whole = if truncates { self.dag.derive(input, coder) } else { input };
         let call = call.with(transform::SDF_TRUNCATE, Role::Plain);
         let (mut draining, _) = self.stage_function(stage, call.environment, members, whole);
-        self.add_call(&mut draining, &members[0].step("truncate", Op::Sdk(call.clone()), whole, input), &call);
+        if truncates {
+            self.add_call(&mut draining, &members[0].step("truncate", Op::Sdk(call.clone()), whole, input), &call);
+        }
         draining.declare(&self.dag, input, coder);
 
         let cut = stage.outputs.iter().position(|port| port.tag == CUT);
