@@ -6,6 +6,7 @@
 mod batch;
 mod element;
 pub mod iterable;
+mod pack;
 mod pane;
 mod reader;
 mod shape;
@@ -16,6 +17,7 @@ mod window;
 
 pub use batch::{Attachment, Batch, BatchBuilder, Row, Run};
 pub use element::{ElementCodec, Header};
+pub use pack::PackHeader;
 pub use pane::{Pane, Timing};
 pub use reader::{DecodeError, Reader, put_prefixed, put_timestamp, put_varint};
 pub use shape::Shape;

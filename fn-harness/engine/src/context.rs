@@ -10,6 +10,7 @@ use sponge_coders::time::Millis;
 use sponge_plan::{Operator, Stage, TaskId};
 
 use crate::memory::Space;
+use crate::operators::dropped;
 use crate::operators::polling::Polling;
 use crate::outbox::Outbox;
 use crate::sites::{Site, Trouble};
@@ -39,6 +40,8 @@ pub(crate) struct TaskContext {
     pub bounded: bool,
     pub stable_input: bool,
     pub input: ElementCodec,
+    pub elements: dropped::Elements,
+    pub drop_warnings: dropped::Warnings,
     pub outputs: Vec<OutputContext>,
     pub trouble: Mutex<Trouble>,
     pub polling: Polling,

@@ -10,6 +10,7 @@ use sponge_plan::{ChannelId, Operator, Plan, Stage, StageKind, Task, TaskId};
 
 use crate::Job;
 use crate::context::{JobContext, OutputContext, TaskContext};
+use crate::operators::dropped::Elements;
 use crate::operators::polling::Polling;
 use crate::sites::Site;
 use crate::state::SideInput;
@@ -141,6 +142,8 @@ impl Layout {
                 bounded: task.bounded,
                 stable_input: task.stable_input,
                 input: input_codec(task),
+                elements: Elements::of(task, plan),
+                drop_warnings: Default::default(),
                 outputs: task.outputs.iter().map(output).collect(),
                 trouble: Default::default(),
                 polling: Polling::new(matches!(&task.operator, Operator::Stage(stage) if is_native(stage))),

@@ -1,7 +1,7 @@
 //! Rows on their way through a shuffle or into state: many in one element, so that the engine does no work per row.
 //!
-//! A pack is a version, the number of the input that its rows came from, and an Arrow IPC stream whose last column
-//! is their times. Packs are in checkpoints, and so is the shard of a key.
+//! A pack is a [`PackHeader`], and an Arrow IPC stream whose last column is the times of its rows. Packs are in
+//! checkpoints, and so is the shard of a key.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Int64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use sponge_coders::time;
+use sponge_coders::{PackHeader, Reader, time};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::frame::{self, Frame, Place};
@@ -20,7 +20,6 @@ use crate::rows::{Encoder, Kind, Slot, beam_schema};
 use crate::run::{Context, Run, Step};
 use crate::sql::Exprs;
 
-const VERSION: u8 = 1;
 /// The most lanes that a keyed transform can use.
 const SHARDS: usize = 64;
 /// About what a pack of a few columns takes besides their values.
@@ -39,19 +38,24 @@ pub(crate) fn read_ipc(bytes: &[u8]) -> Result<RecordBatch> {
 }
 
 pub(crate) fn write(input: usize, frame: &Frame) -> Result<Vec<u8>> {
+    write_summary(input, frame, frame.len() as u64)
+}
+
+fn write_summary(input: usize, frame: &Frame, source_rows: u64) -> Result<Vec<u8>> {
     let (mut pack, mut columns) = (Vec::with_capacity(frame.bytes() / 16 * 17 + HEADER_BYTES), frame.columns.clone());
-    pack.extend([VERSION, input.try_into()?]);
+    PackHeader::write(input.try_into()?, source_rows, &mut pack);
     columns.push(Arc::new(frame.times.clone()));
     write_ipc(&frame::batch(columns, frame.len())?, &mut pack)?;
     Ok(pack)
 }
 
 pub(crate) fn read(pack: &[u8], place: &Place) -> Result<(usize, Frame)> {
-    let [VERSION, input, stream @ ..] = pack else { bail!("stored rows are in a format of a later release") };
-    let mut columns = read_ipc(stream)?.columns().to_vec();
+    let mut reader = Reader::new(pack);
+    let header = PackHeader::read(&mut reader).context("stored rows are in a format of a later release")?;
+    let mut columns = read_ipc(reader.rest())?.columns().to_vec();
     let times =
         columns.pop().and_then(|it| it.as_primitive_opt::<Int64Type>().cloned()).context("rows have no times")?;
-    Ok(((*input).into(), Frame { columns, times, place: place.clone() }))
+    Ok((header.input.into(), Frame { columns, times, place: place.clone() }))
 }
 
 pub(crate) fn binary(value: &[u8]) -> ArrayRef {
@@ -60,8 +64,13 @@ pub(crate) fn binary(value: &[u8]) -> ArrayRef {
 
 /// One keyed element, at the earliest time of its rows.
 pub(crate) fn element(key: &[u8], input: usize, rows: &Frame) -> Result<Frame> {
+    summary(key, input, rows, rows.len() as u64)
+}
+
+/// The same for partial aggregates, which stand for so many `source_rows`.
+pub(crate) fn summary(key: &[u8], input: usize, rows: &Frame, source_rows: u64) -> Result<Frame> {
     let earliest = arrow::compute::min(&rows.times).unwrap_or(time::MIN);
-    let pack = write(input, rows)?;
+    let pack = write_summary(input, rows, source_rows)?;
     let offsets = OffsetBuffer::new(vec![0, pack.len().try_into().context("rows take over 2 GiB")?].into());
     Ok(Frame::at(vec![binary(key), Arc::new(BinaryArray::new(offsets, pack.into(), None))], 1, earliest, &rows.place))
 }

@@ -1,5 +1,6 @@
 //! What the steps of each kind of task do.
 
+pub(crate) mod dropped;
 mod emit;
 mod gate;
 mod late;
@@ -26,7 +27,7 @@ pub(crate) fn for_lane(task: &TaskContext) -> Option<Box<dyn Operator>> {
     let space = task.space().clone();
     Some(match &task.operator {
         plan::Operator::Group(group) if sealed::applies(group, task.bounded) => {
-            Box::new(sealed::Sealed::new(group.clone(), task.input.window, space))
+            Box::new(sealed::Sealed::new(group.clone(), task.input.window, task.elements, space))
         }
         plan::Operator::Group(group) => Box::new(triggered::Triggered::new(group.clone(), task.bounded, space)),
         plan::Operator::View(view) => Box::new(view::View::new(view, task.shared.views[&task.id].clone())),

@@ -64,10 +64,16 @@ impl Triggered {
         }
     }
 
-    fn file(&mut self, step: &Step, input: &[Item]) {
+    fn file(&mut self, step: &mut Step, input: &[Item]) {
         for item in input {
             item.batch.for_each(|row| {
-                let add = |window| self.grouper.add(row.key, window, row.value, row.timestamp, &step.clocks);
+                let add = |window| {
+                    self.grouper.add(row.key, window, row.value, row.timestamp, &step.clocks);
+                    // Any others were in a session that has merged with a closed one.
+                    if let dropped @ 1.. = self.grouper.take_dropped() {
+                        step.counts.dropped += step.task.elements.rows_in(row.value) + dropped - 1;
+                    }
+                };
                 match self.group.assign {
                     Some(window_fn) => window_fn.assign(row.timestamp, add),
                     None => step.task.input.window.for_each(row.windows, add),
@@ -89,6 +95,7 @@ impl Triggered {
         for ((key, _), merges) in keys.iter().zip(answers) {
             merges.into_iter().for_each(|merge| self.grouper.merge(key, merge, step.clocks.watermark));
         }
+        step.counts.dropped += self.grouper.take_dropped();
         Ok(())
     }
 
@@ -181,7 +188,6 @@ impl Operator for Triggered {
             if let Some(function) = &group.compact {
                 self.compact(step, function).await?;
             }
-            step.counts.dropped += self.grouper.take_dropped();
             Ok(self.keep_budget()?)
         }
         .boxed()

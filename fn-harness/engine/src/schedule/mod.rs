@@ -41,7 +41,7 @@ use crate::cluster::{COORDINATOR, HostId};
 use crate::context::JobContext;
 use crate::layout::Shape;
 use crate::metrics::Progress;
-use crate::operators::horizon;
+use crate::operators::{dropped, horizon};
 use crate::outbox::Parcel;
 use crate::step::{Item, Queued};
 use crate::{Job, JobError};
@@ -105,6 +105,7 @@ pub(crate) async fn run(plan: Plan, job: Arc<Job>, durability: Option<Durability
         let mut scheduler = Scheduler::new(&plan, job.clone(), durable, elastic);
         let ended = scheduler.run().await;
         scheduler.tell();
+        scheduler.tasks.iter().for_each(|task| dropped::flush(&task.context));
         match ended {
             Err(JobError::Lost(cause)) if scheduler.durable.is_some() => scheduler.abandon(&cause).await?,
             ended => return ended,
@@ -301,6 +302,7 @@ impl Scheduler {
         let cut = self.durable.as_mut().and_then(|durable| durable.cut_with((open.task, open.lane)));
         let is_awaited = cut.is_some();
         self.shared.job.metrics.commit(&step, cut.map(|cut| &mut cut.metrics));
+        dropped::report(&step.task, step.counts.dropped);
         if open.claim.post().host != COORDINATOR {
             self.shared.job.metrics.count("worker_steps", 1);
         }

@@ -20,6 +20,7 @@ use sponge_windows::Merging;
 
 use self::pile::Pile;
 use self::runs::{Entry, Run};
+use super::dropped::Elements;
 use super::emit::Emitter;
 use crate::JobError;
 use crate::memory::{Charge, DiskError, Kept, Space};
@@ -42,6 +43,7 @@ pub(super) fn applies(group: &Group, bounded: bool) -> bool {
 pub(super) struct Sealed {
     group: Arc<Group>,
     codec: WindowCodec,
+    elements: Elements,
     piles: BTreeMap<Window, Pile>,
     serial: usize,
     /// Every batch in a pile, by the last instant of its last window and its serial number. With each is the time
@@ -73,24 +75,38 @@ fn windows_of(group: &Group, codec: WindowCodec, batch: &Batch, mut visit: impl 
 }
 
 impl Sealed {
-    pub fn new(group: Arc<Group>, codec: WindowCodec, space: Arc<Space>) -> Self {
+    pub fn new(group: Arc<Group>, codec: WindowCodec, elements: Elements, space: Arc<Space>) -> Self {
         let (piles, serial, batches, saved, gone, held) = Default::default();
         let (closed, closed_in_checkpoint, charge) = (time::MIN, time::MIN, space.charge(0));
-        Self { group, codec, piles, serial, batches, closed, closed_in_checkpoint, saved, gone, space, held, charge }
+        Self {
+            group,
+            codec,
+            elements,
+            piles,
+            serial,
+            batches,
+            closed,
+            closed_in_checkpoint,
+            saved,
+            gone,
+            space,
+            held,
+            charge,
+        }
     }
 
     fn has_sessions(&self) -> bool {
         self.group.strategy.merging == Merging::Sessions
     }
 
-    /// Leaves out the windows that have `closed`, and returns the number of elements in those.
+    /// Leaves out the windows that have `closed`, and returns the number of rows in those.
     fn add(&mut self, batch: &Batch, closed: Millis) -> u64 {
         self.serial += 1;
         let (sessions, mut dropped) = (self.has_sessions(), 0);
         let (row_bytes, mut last) = (batch.bytes() / batch.len(), None);
         windows_of(&self.group, self.codec, batch, |window, rows| {
             if closed > last_instant(&window) {
-                dropped += rows.len() as u64;
+                dropped += self.elements.rows(batch, rows);
                 return;
             }
             let label = if sessions { Window::Global } else { window.clone() };

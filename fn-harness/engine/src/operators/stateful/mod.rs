@@ -101,7 +101,9 @@ impl Stateful {
                 {
                     run.rows.clone().for_each(|row| self.set_expiry_timer(family, batch.key(row), window));
                 }
-                dropped += expired * run.rows.len() as u64;
+                if expired > 0 {
+                    dropped += expired * step.task.elements.rows(&batch, run.rows.clone());
+                }
                 if expired > 0 && kept.is_none() {
                     let builder = kept.insert(BatchBuilder::default());
                     batch.slice(0..run.rows.start).for_each(|row| builder.push(row));
