@@ -1,8 +1,11 @@
 //! What a query does to one table before the shuffle: filters, projections and a partial aggregate.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use arrow::array::{AsArray, UInt64Array};
+use arrow::datatypes::UInt64Type;
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
@@ -97,6 +100,7 @@ struct Sending<'a> {
 }
 
 impl Sender {
+    /// Partial aggregates come with the size of each group as their last column, which is not sent.
     fn send(&self, rows: &Frame, context: &mut Context<'_>) -> Result<()> {
         let keys = match (&self.division, &self.branch.grouping) {
             (Division::By(keys), _) => keys.evaluate(rows)?,
@@ -104,7 +108,15 @@ impl Sender {
             _ => Vec::new(),
         };
         let parts = pack::divide(rows, &keys, matches!(self.division, Division::Groups))?;
-        parts.iter().try_for_each(|(key, rows)| context.emit(pack::element(key, self.number, rows)?))
+        for (key, mut rows) in parts {
+            let mut source_rows = rows.len() as u64;
+            if self.branch.grouping.is_some() {
+                let sizes = rows.columns.pop().context("groups have no sizes")?;
+                source_rows = sizes.as_primitive::<UInt64Type>().values().iter().sum();
+            }
+            context.emit(pack::summary(&key, self.number, &rows, source_rows)?)?;
+        }
+        Ok(())
     }
 }
 
@@ -132,9 +144,11 @@ impl Run for Sending<'_> {
 
     fn finish(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.gathered = 0;
-        for (place, (table, earliest)) in std::mem::take(&mut self.tables) {
-            let count = table.count;
-            self.sender.send(&Frame::at(table.states()?, count, earliest, &place), context)?;
+        for (place, (mut table, earliest)) in std::mem::take(&mut self.tables) {
+            let (count, sizes) = (table.count, UInt64Array::from(std::mem::take(&mut table.sizes)));
+            let mut columns = table.states()?;
+            columns.push(Arc::new(sizes));
+            self.sender.send(&Frame::at(columns, count, earliest, &place), context)?;
         }
         std::mem::take(&mut self.rows)
             .values()

@@ -107,7 +107,7 @@ impl Grouping {
             Ok(Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator())) as _)
         };
         let accumulators = self.functions.iter().map(accumulator).collect::<Result<_, _>>()?;
-        Ok(Table { grouping: self, groups: Groups::default(), accumulators, count: 0 })
+        Ok(Table { grouping: self, groups: Groups::default(), accumulators, count: 0, sizes: Vec::new() })
     }
 }
 
@@ -117,11 +117,18 @@ pub(crate) struct Table<'a> {
     groups: Groups,
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     pub count: usize,
+    /// How many rows have been [added](Self::add) to each group.
+    pub sizes: Vec<u64>,
 }
 
 impl Table<'_> {
     pub fn add(&mut self, rows: &Frame) -> Result<()> {
         let numbers = self.groups.number(&self.grouping.keys.evaluate(rows)?, rows.len())?;
+        self.sizes.resize(self.groups.count(), 0);
+        match &mut self.sizes[..] {
+            [only] => *only += numbers.len() as u64,
+            sizes => numbers.iter().for_each(|&number| sizes[number] += 1),
+        }
         self.add_to(&self.grouping.arguments(rows)?, &numbers, self.groups.count())
     }
 
