@@ -1,5 +1,6 @@
 """A real Kafka broker on loopback, which also listens with TLS and SASL."""
 
+import json
 import subprocess
 import uuid
 from pathlib import Path
@@ -7,11 +8,24 @@ from pathlib import Path
 import confluent_kafka
 from confluent_kafka import admin
 
-from operations_support import certify
-from support import PATIENCE, free_port, wait_for
+from operations_support import certify, program
+from support import PATIENCE, free_port, metric, wait_for
 
 _CLASS_PATH = Path(__file__).parents[2] / ".cache" / "kafka" / "broker.classpath"
 USER, PASSWORD = "reader", "open sesame"
+
+
+def numbers(values):
+    return [json.dumps({"n": n}) for n in values]
+
+
+def count(result, name):
+    """The total of a job's counters with that name."""
+    return sum(each.committed or 0 for each in metric(result, "counters", name))
+
+
+def job_log(service, result):
+    return program("jobs", "logs", result.job_id, f"--endpoint={service.endpoint}").stdout
 
 
 class Broker:
@@ -43,14 +57,22 @@ class Broker:
             sasl.enabled.mechanisms=PLAIN
             listener.name.sasl_ssl.plain.sasl.jaas.config={login} required user_{USER}="{PASSWORD}";
         """)
-        java = ["java", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-cp", _CLASS_PATH.read_text().strip()]
-        with (folder / "log").open("w") as log:
-            output = {"stdout": log, "stderr": log}
-            formatting = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", settings]
-            subprocess.run([*java, *formatting], check=True, **output)
-            self._process = subprocess.Popen([*java, "kafka.Kafka", settings], **output)
+        self._settings, self._log = settings, folder / "log"
+        formatting = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", settings]
+        assert self._java(*formatting).wait() == 0
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
+        self.start()
+
+    def _java(self, *arguments):
+        java = ["java", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-cp", _CLASS_PATH.read_text().strip()]
+        with self._log.open("a") as log:
+            return subprocess.Popen([*java, *arguments], stdout=log, stderr=log)
+
+    def start(self):
+        """Also after `close`, with the same data."""
+        self._process = self._java("kafka.Kafka", self._settings)
         self._admin = admin.AdminClient(self._client)
+        self._admin.list_topics(timeout=2 * PATIENCE)
 
     def close(self):
         self._process.kill()
@@ -65,26 +87,42 @@ class Broker:
     def grow(self, topic, partitions):
         self._admin.create_partitions([admin.NewPartitions(topic, partitions)])[topic].result()
 
+    def expire(self, topic, before):
+        """Deletes records of partition 0, as retention would."""
+        partition = confluent_kafka.TopicPartition(topic, 0, before)
+        for deletion in self._admin.delete_records([partition]).values():
+            deletion.result(PATIENCE)
+
+    def producer(self, **settings):
+        return confluent_kafka.Producer({**self._client, **settings})
+
     def send(self, topic, values, **record):
-        producer = confluent_kafka.Producer(self._client)
+        producer = self.producer(**{"enable.idempotence": True})
         for value in values:
             producer.produce(topic, value, **record)
         assert producer.flush(PATIENCE) == 0
 
-    def committed(self, group, topic):
-        consumer = confluent_kafka.Consumer({**self._client, "group.id": group})
-        return consumer.committed([confluent_kafka.TopicPartition(topic, 0)])[0].offset
+    def _consumer(self, group):
+        settings = {"group.id": group, "isolation.level": "read_committed"}
+        return confluent_kafka.Consumer({**self._client, **settings})
 
-    def follow(self, topic, partitions=2):
-        """Returns a function that gives the keys and values that are committed so far."""
-        settings = {"group.id": "test", "isolation.level": "read_committed"}
-        consumer, seen = confluent_kafka.Consumer({**self._client, **settings}), []
+    def commit(self, group, topic, offset):
+        offsets = [confluent_kafka.TopicPartition(topic, 0, offset)]
+        # A commit does not wait for a new broker to load its groups, but this does.
+        self.committed(group, topic)
+        self._consumer(group).commit(offsets=offsets, asynchronous=False)
+
+    def committed(self, group, topic):
+        partitions = [confluent_kafka.TopicPartition(topic, 0)]
+        return self._consumer(group).committed(partitions, PATIENCE)[0].offset
+
+    def follow(self, topic, partitions=2, part=lambda it: (it.key(), it.value())):
+        """Returns a function that gives a `part` of each record that is committed so far."""
+        consumer, seen = self._consumer("test"), []
         consumer.assign([confluent_kafka.TopicPartition(topic, n, 0) for n in range(partitions)])
 
         def so_far():
-            seen.extend(
-                (it.key(), it.value()) for it in consumer.consume(10**5, 0.05) if not it.error()
-            )
+            seen.extend(part(it) for it in consumer.consume(10**5, 0.05) if not it.error())
             return seen
 
         return so_far

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 
 import apache_beam as beam
@@ -12,9 +13,9 @@ import inverted_index
 from beam_sponge import transforms as native
 from deterministic_support import expected_changes, text
 from durable_support import DurableService
-from kafka_support import PASSWORD, USER, Broker
+from kafka_support import PASSWORD, USER, Broker, count, job_log, numbers
 from native_support import expect
-from support import wait_for
+from support import metric, wait_for
 
 pytestmark = pytest.mark.timeout(240)
 
@@ -23,10 +24,6 @@ pytestmark = pytest.mark.timeout(240)
 def broker(tmp_path_factory):
     with contextlib.closing(Broker(tmp_path_factory.mktemp("kafka"))) as broker:
         yield broker
-
-
-def numbers(values):
-    return [json.dumps({"n": n}) for n in values]
 
 
 def secure(broker, **more):
@@ -70,7 +67,14 @@ def test_windows_close_despite_idle_and_new_partitions(sponge, broker):
     p, so_far = sponge.pipeline("--streaming"), broker.follow(sink)
     (
         p
-        | native.ReadKafka(broker.address, source, schema="n INT", idle_seconds=3, group="sums")
+        | native.ReadKafka(
+            broker.address,
+            source,
+            schema="n INT",
+            max_delay_seconds=0,
+            idle_seconds=3,
+            group="sums",
+        )
         | beam.WindowInto(beam.window.FixedWindows(1))
         | native.Aggregate("sum(n) AS total")
         | native.WriteKafka(broker.address, sink, value="total")
@@ -109,6 +113,153 @@ def test_beams_own_transforms_need_no_jvm(sponge, broker):
     wait_for(lambda: so_far() == [(b"k", b"A"), (b"k", b"B")], "both records")
 
 
+def stock_read(sponge, broker, topic, config, **settings):
+    config = {"bootstrap.servers": broker.address, **config}
+    return ReadFromKafka(config, [topic], expansion_service=sponge.endpoint, **settings)
+
+
+def test_tombstones_and_weaker_acks_fail_nothing(sponge, broker):
+    source, sink = broker.topic(1), broker.topic(1)
+    broker.send(source, [*numbers([1]), None, *numbers([2])], key=b"k")
+    with sponge.pipeline() as p:
+        rows = p | native.ReadKafka(broker.address, source, schema="n INT", bounded=True)
+        for name, properties, id in [
+            ("acks", {"acks": "1"}, None),
+            ("alias", {"request.required.acks": "1"}, None),
+            ("retries", {"retries": "0"}, None),
+            ("once", {"acks": "1", "transaction.timeout.ms": "30000"}, sink),
+        ]:
+            settings = {"key": f"'{name}'", "properties": properties, "transactional_id": id}
+            rows | name >> native.WriteKafka(broker.address, sink, value="n", **settings)
+        pairs = p | stock_read(sponge, broker, source, {}, start_read_time=0, max_num_records=3)
+        config = {"bootstrap.servers": broker.address, "acks": "1"}
+        pairs | WriteToKafka(config, sink, expansion_service=sponge.endpoint)
+    assert count(p.result, "tombstones") == 1
+    expected = {(key, n) for key in (b"acks", b"alias", b"retries", b"once") for n in (b"1", b"2")}
+    expected |= {(b"k", b'{"n": 1}'), (b"k", None), (b"k", b'{"n": 2}')}
+    so_far = broker.follow(sink, 1)
+    wait_for(lambda: {*so_far()} == expected, "all records")
+
+
+def test_records_have_the_time_at_which_they_are_sent(sponge, broker):
+    source, sink, started = broker.topic(1), broker.topic(1), int(time.time() * 1000)
+    old, far_ahead = 5000, started + 86_400_000
+    broker.send(source, numbers([old, far_ahead]))
+    with sponge.pipeline() as p:
+        rows = p | native.ReadKafka(
+            broker.address, source, schema="n BIGINT", timestamp="n", bounded=True
+        )
+        rows | native.WriteKafka(broker.address, sink, key="'sent'")
+        rows | "Once" >> native.WriteKafka(
+            broker.address, sink, key="'sent'", transactional_id=sink
+        )
+        kept = native.WriteKafka(broker.address, sink, key="'kept'", keep_event_time=True)
+        rows | native.Functor(filter=f"n = {old}") | "Kept" >> kept
+    so_far = broker.follow(sink, 1, lambda it: (it.key(), it.timestamp()[1]))
+    wait_for(lambda: len(so_far()) == 5, "all records")
+    kept, *sent = sorted(so_far())
+    assert kept == (b"kept", old)
+    assert all(started <= at <= time.time() * 1000 for _, at in sent)
+
+
+def test_an_expired_group_offset_follows_auto_offset_reset(sponge, broker):
+    topic = broker.topic(1)
+    broker.send(topic, numbers(range(5)))
+    for group, offset in {"earliest": 1, "latest": 1, "stock": 1, "unset": 1, "past": 99}.items():
+        broker.commit(group, topic, offset)
+    broker.expire(topic, before=3)
+
+    def read(group, **properties):
+        settings = {"schema": "n INT", "bounded": True, "group": group, "properties": properties}
+        return group >> native.ReadKafka(broker.address, topic, **settings)
+
+    earliest, latest = ({"auto.offset.reset": it} for it in ("earliest", "latest"))
+    with sponge.pipeline() as p:
+        expect(p | read("earliest", **earliest), [(3,), (4,)])
+        expect(p | read("past", **earliest), [(3,), (4,)], "Past")
+        expect(p | read("latest", **latest), [], "Latest")
+        config = {"group.id": "stock", **earliest}
+        pairs = p | stock_read(sponge, broker, topic, config, max_num_records=2)
+        expect(pairs, [(None, b'{"n": 3}'), (None, b'{"n": 4}')], "Stock")
+    assert count(p.result, "skipped_offsets") == 2 + 4 + 2
+    assert broker.committed("past", topic) == 5
+    refusal = pytest.raises(Exception, match=r"no longer has offset 1.*auto\.offset\.reset")
+    with refusal, sponge.pipeline() as p:
+        p | read("unset")
+
+
+def test_group_offsets_never_go_backwards(sponge, broker):
+    topic = broker.topic(1)
+    broker.send(topic, numbers(range(5)))
+    again = {"start_read_time": 0, "max_num_records": 2, "commit_offset_in_finalize": True}
+    with sponge.pipeline() as p:
+        for group, offset in {"ahead": 4, "behind": 1}.items():
+            broker.commit(group, topic, offset)
+            p | group >> stock_read(sponge, broker, topic, {"group.id": group}, **again)
+    assert [broker.committed(group, topic) for group in ("ahead", "behind")] == [4, 2]
+
+
+def test_late_rows_are_counted_and_logged(sponge, broker):
+    source, sink, late = broker.topic(1), broker.topic(1), 3267
+    p, so_far = sponge.pipeline("--streaming"), broker.follow(sink, 1)
+    rows = p | native.ReadKafka(broker.address, source, schema="n INT", max_delay_seconds=0)
+    seconds = rows | "Seconds" >> beam.WindowInto(beam.window.FixedWindows(1))
+    minutes = rows | "Minutes" >> beam.WindowInto(beam.window.FixedWindows(60))
+    takers = {
+        "Brief": (seconds, native.Aggregate("count(*) AS c", group_by="n % 50")),
+        "Long": (minutes, native.Aggregate("count(*) AS c")),
+        "Whole": (seconds, native.Sql("SELECT n FROM PCOLLECTION ORDER BY n LIMIT 1")),
+        "Ordered": (seconds, native.Aggregate("count(*) AS c", count=1)),
+    }
+    for name, (windowed, taker) in takers.items():
+        windowed | name >> taker | f"Write{name}" >> native.WriteKafka(broker.address, sink)
+    broker.send(source, numbers([0]), timestamp=100_000)
+    broker.send(source, numbers([0]), timestamp=200_000)
+    result = p.run()
+    wait_for(lambda: len(so_far()) == len(takers), "the first windows")
+    for part in (range(1000), range(1000, late)):
+        broker.send(source, numbers(part), timestamp=5000)
+        wait_for(
+            lambda part=part: count(result, "dropped_late_elements") == part.stop * len(takers),
+            "drops",
+        )
+    result.drain()
+    result.wait_until_finish()
+    assert {each.committed for each in metric(result, "counters", "dropped_late_elements")} == {
+        late
+    }
+    warnings = re.findall(r'"(\w+)/[^"]*" has dropped (\d+) late row', job_log(sponge, result))
+    for name in takers:
+        assert sum(int(rows) for taker, rows in warnings if taker == name) == late
+
+
+def test_an_older_savepoint_writes_all_that_follows_it(broker, tmp_path):
+    source, sink = broker.topic(1), broker.topic(1)
+    so_far = broker.follow(sink, 1, lambda it: int(it.value()))
+
+    def start(*flags):
+        p = service.pipeline("--streaming", *flags)
+        rows = p | native.ReadKafka(broker.address, source, schema="n BIGINT")
+        rows | native.WriteKafka(broker.address, sink, value="n", transactional_id=sink, shards=1)
+        return p.run()
+
+    def pass_through(n):
+        broker.send(source, numbers([n]))
+        wait_for(lambda: n in so_far(), f"record {n}")
+
+    with DurableService(tmp_path) as service:
+        first = start()
+        pass_through(0)
+        savepoint = service.savepoint(first.job_id).stdout.strip()
+        for n in (1, 2, 3):
+            pass_through(n)
+        first.cancel()
+        first.wait_until_finish()
+        start(f"--savepoint_path={savepoint}")
+        pass_through(4)
+    assert so_far() == [0, 1, 2, 3, 1, 2, 3, 4]
+
+
 def test_each_record_is_written_once_through_kills(broker, tmp_path):
     source, sink, batch = broker.topic(), broker.topic(), 3000
     so_far = broker.follow(sink)
@@ -130,8 +281,8 @@ def test_each_record_is_written_once_through_kills(broker, tmp_path):
 
 
 def test_a_deterministic_sink_needs_no_checkpoint(broker, tmp_path):
-    source, sink, count = broker.topic(1), broker.topic(), 90
-    so_far, expected = broker.follow(sink), expected_changes(count)
+    source, sink, total = broker.topic(1), broker.topic(), 90
+    so_far, expected = broker.follow(sink), expected_changes(total)
 
     def send(ids):
         values = [json.dumps({"id": n, "text": text(n)}) for n in ids]
@@ -140,16 +291,21 @@ def test_a_deterministic_sink_needs_no_checkpoint(broker, tmp_path):
     with DurableService(tmp_path) as service:
         p = service.pipeline("--streaming", "--deterministic", "--checkpoint_interval=1000")
         documents = p | native.ReadKafka(
-            broker.address, source, schema=inverted_index.SCHEMA, timestamp="id", idle_seconds=1e6
+            broker.address,
+            source,
+            schema=inverted_index.SCHEMA,
+            timestamp="id",
+            max_delay_seconds=0,
+            idle_seconds=1e6,
         )
         changes = inverted_index.changes(documents)
         changes | native.WriteKafka(broker.address, sink, key="word", transactional_id=sink)
         p.run()
-        send(range(count // 2))
+        send(range(total // 2))
         wait_for(so_far, "a commit")
         service.restart(slots=2)
         # The last only moves the watermark.
-        send(range(count // 2, count + 1))
+        send(range(total // 2, total + 1))
         wait_for(lambda: len({*so_far()}) == len(expected), "all changes")
     found = [list(json.loads(value).values()) for _, value in so_far()]
     by_word = {"key": lambda change: change[0]}

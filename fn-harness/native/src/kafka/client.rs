@@ -1,31 +1,52 @@
-//! Clients of one cluster.
+//! Creates the clients of one cluster, and explains their errors.
+//!
+//! No call waits without a limit. A client that has failed is dropped, and the next attempt bootstraps a new one.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
-use rdkafka::producer::{DeliveryResult, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 /// How long a request may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+/// The same for one that any broker answers from memory.
+pub(super) const BRIEF_PATIENCE: Duration = Duration::from_secs(4);
+/// By then, a broker has refused a wrong password.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Other names of the properties that have a default here, with the name that is used here.
+const ALIASES: [(&str, &str); 5] = [
+    ("request.required.acks", "acks"),
+    ("message.send.max.retries", "retries"),
+    ("max.in.flight.requests.per.connection", "max.in.flight"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("queue.buffering.max.ms", "linger.ms"),
+];
 
 /// Remembers what librdkafka reports on the side, since a request itself only times out.
 #[derive(Default)]
 pub(super) struct Troubles {
     last: Mutex<Option<String>>,
+    is_refused: AtomicBool,
     pub undelivered: Mutex<Option<KafkaError>>,
 }
 
 impl ClientContext for Troubles {
-    fn error(&self, _: KafkaError, reason: &str) {
-        if !reason.contains("brokers are down") {
-            *self.last.lock() = Some(reason.into());
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) => return,
+            Some(RDKafkaErrorCode::Authentication) => self.is_refused.store(true, Ordering::Relaxed),
+            _ => {}
         }
+        *self.last.lock() = Some(reason.into());
     }
 }
 
@@ -41,22 +62,127 @@ impl ProducerContext for Troubles {
     }
 }
 
-pub(super) type Reader = BaseConsumer<Troubles>;
-pub(super) type Writer = ThreadedProducer<Troubles>;
+/// A client that is closed on a thread of its own, since librdkafka sets no limit on how long that takes.
+pub(super) struct Client<T: Send + 'static> {
+    inner: Option<T>,
+    servers: String,
+}
+
+pub(super) type Reader = Client<BaseConsumer<Troubles>>;
+pub(super) type Writer = Client<ThreadedProducer<Troubles>>;
+
+impl<T: Send> Deref for Client<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.inner.as_ref().expect("a client is there until it is dropped")
+    }
+}
+
+impl<T: Send> Drop for Client<T> {
+    fn drop(&mut self) {
+        let inner = self.inner.take();
+        _ = std::thread::Builder::new().name("kafka-close".into()).spawn(move || drop(inner));
+    }
+}
+
+/// What readers and writers have in common.
+pub(super) trait Connection {
+    fn servers(&self) -> &str;
+
+    fn troubles(&self) -> &Troubles;
+
+    fn metadata(&self, topic: &str, patience: Duration) -> KafkaResult<Metadata>;
+
+    /// Names the cluster, and the last trouble of the connection.
+    fn explain(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        match self.troubles().last.lock().take() {
+            Some(cause) => anyhow!("Kafka at {}: {:#} ({cause})", self.servers(), error.into()),
+            None => anyhow!("Kafka at {}: {:#}", self.servers(), error.into()),
+        }
+    }
+
+    /// The number of partitions of a topic. An error that is an [`RDKafkaErrorCode`] is the broker's answer.
+    fn partitions(&self, topic: &str) -> Result<i32> {
+        let metadata = match self.metadata(topic, LOGIN_PATIENCE) {
+            Err(_) if !self.troubles().is_refused.load(Ordering::Relaxed) => self.metadata(topic, BRIEF_PATIENCE),
+            answer => answer,
+        };
+        let metadata = metadata.context("it does not answer").map_err(|error| self.explain(error))?;
+        let found = metadata.topics().first().context("Kafka names no topic")?;
+        match found.error() {
+            Some(error) => Err(RDKafkaErrorCode::from(error)).with_context(|| format!("topic {topic:?}")),
+            None => Ok(found.partitions().len() as i32),
+        }
+    }
+}
+
+impl Connection for Reader {
+    fn servers(&self) -> &str {
+        &self.servers
+    }
+
+    /// Errors are reported as they are polled, so this discards what the reader has fetched.
+    fn troubles(&self) -> &Troubles {
+        (0..100).for_each(|_| drop(self.poll(Duration::ZERO)));
+        self.context()
+    }
+
+    fn metadata(&self, topic: &str, patience: Duration) -> KafkaResult<Metadata> {
+        self.fetch_metadata(Some(topic), patience)
+    }
+}
+
+impl Connection for Writer {
+    fn servers(&self) -> &str {
+        &self.servers
+    }
+
+    fn troubles(&self) -> &Troubles {
+        self.context()
+    }
+
+    fn metadata(&self, topic: &str, patience: Duration) -> KafkaResult<Metadata> {
+        self.client().fetch_metadata(Some(topic), patience)
+    }
+}
+
+/// A list of one partition.
+pub(super) fn one(topic: &str, partition: i32, offset: Offset) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, partition, offset)?;
+    Ok(list)
+}
+
+/// The offset of a partition in an answer, if it has one.
+pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) -> Result<Option<i64>> {
+    let Some(entry) = list.find_partition(topic, partition) else { return Ok(None) };
+    entry.error().with_context(|| format!("topic {topic:?}, partition {partition}"))?;
+    Ok(if let Offset::Offset(offset) = entry.offset() { Some(offset) } else { None })
+}
 
 #[derive(Clone)]
 pub(super) struct Cluster(BTreeMap<String, String>);
 
 impl Cluster {
     /// `properties` are librdkafka's.
-    pub fn new(properties: BTreeMap<String, String>) -> Result<Self> {
+    pub fn new(mut properties: BTreeMap<String, String>) -> Result<Self> {
         ensure!(properties.get("bootstrap.servers").is_some_and(|it| !it.is_empty()), "it names no bootstrap servers");
+        // That is Java's word.
+        if let Some(reset) = properties.get_mut("auto.offset.reset").filter(|reset| *reset == "none") {
+            *reset = "error".into();
+        }
         for (name, value) in &properties {
             // The error itself would show the value, which may be a password.
             if let Err(KafkaError::ClientConfig(_, cause, ..)) =
                 ClientConfig::new().set(name, value).create_native_config()
             {
                 anyhow::bail!("property {name:?}: {cause}");
+            }
+        }
+        for (alias, name) in ALIASES {
+            if let Some(value) = properties.remove(alias) {
+                properties.insert(name.into(), value);
             }
         }
         Ok(Self(properties))
@@ -70,59 +196,64 @@ impl Cluster {
         self.0.get(name).map(String::as_str)
     }
 
-    /// The user's properties override `defaults`, but not those that are `fixed`.
-    fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
-        let own = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let all = defaults.iter().copied().chain(own).chain(fixed.iter().copied());
-        all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    fn number(&self, name: &str) -> Option<f64> {
+        self.get(name)?.trim().parse().ok()
     }
 
-    pub fn reader(&self, group: Option<&str>) -> Result<Reader> {
+    /// How long a writer may gather records before it sends them.
+    pub fn linger(&self) -> Duration {
+        Duration::from_millis(self.number("linger.ms").unwrap_or(0.0) as u64)
+    }
+
+    /// The user's properties override `defaults`, but not those that are `fixed`.
+    fn client<T>(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> Result<Client<T>>
+    where
+        T: rdkafka::config::FromClientConfigAndContext<Troubles> + Send,
+    {
+        // A transactional producer that bootstraps again by itself can hang for good.
+        let common = [("metadata.recovery.strategy", "none"), ("reconnect.backoff.max.ms", "1000")];
+        let own = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let all = common.into_iter().chain(defaults.iter().copied()).chain(own).chain(fixed.iter().copied());
+        let config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let servers = self.get("bootstrap.servers").unwrap_or_default().into();
+        Ok(Client { inner: Some(config.create_with_context(Troubles::default())?), servers })
+    }
+
+    /// The properties in `fixed` override the user's.
+    pub fn reader(&self, fixed: &[(&str, &str)]) -> Result<Reader> {
         let defaults = [
             ("group.id", "sponge"),
             ("queued.max.messages.kbytes", "16384"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.wait.max.ms", "100"),
         ];
-        let mut fixed =
-            vec![("enable.auto.commit", "false"), ("enable.partition.eof", "true"), ("auto.offset.reset", "error")];
-        fixed.extend(group.map(|group| ("group.id", group)));
-        Ok(self.config(&defaults, &fixed).create_with_context(Troubles::default())?)
+        let always =
+            [("enable.auto.commit", "false"), ("enable.partition.eof", "true"), ("auto.offset.reset", "error")];
+        self.client(&defaults, &[&always, fixed].concat())
     }
 
     pub fn writer(&self, transactional_id: Option<&str>) -> Result<Writer> {
         // A key goes to the partition that Java's client would choose.
-        let defaults =
-            [("enable.idempotence", "true"), ("partitioner", "murmur2_random"), ("message.timeout.ms", "60000")];
+        let partitioner = ("partitioner", "murmur2_random");
+        let Some(id) = transactional_id else {
+            let idempotence = ("enable.idempotence", if self.allows_idempotence() { "true" } else { "false" });
+            return self.client(&[partitioner, idempotence], &[]);
+        };
         // A transaction is sent all at once, and the broker refuses the next for a few milliseconds.
-        let eager = [("linger.ms", "1"), ("retry.backoff.ms", "2")].into_iter().filter(|_| transactional_id.is_some());
-        let fixed = Vec::from_iter(transactional_id.map(|id| ("transactional.id", id)));
-        Ok(self
-            .config(&Vec::from_iter(defaults.into_iter().chain(eager)), &fixed)
-            .create_with_context(Troubles::default())?)
+        let defaults = [partitioner, ("linger.ms", "1"), ("retry.backoff.ms", "2")];
+        let needed = [
+            ("transactional.id", id),
+            ("enable.idempotence", "true"),
+            ("acks", "all"),
+            ("retries", "2147483647"),
+            ("max.in.flight", "5"),
+        ];
+        self.client(&defaults, &needed)
     }
 
-    /// By a reader that has no partition assigned.
-    fn metadata(&self, reader: &Reader, topic: Option<&str>) -> Result<Metadata> {
-        reader.fetch_metadata(topic, PATIENCE).with_context(|| {
-            // Errors are reported as they are polled.
-            (0..100).for_each(|_| drop(reader.poll(Duration::ZERO)));
-            let cause = reader.context().last.lock().take().unwrap_or_default();
-            format!("Kafka at {} does not answer: {cause}", self.get("bootstrap.servers").unwrap_or_default())
-        })
-    }
-
-    /// A writer alone would try for minutes, and not say why.
-    pub fn check_reach(&self) -> Result<()> {
-        self.metadata(&self.reader(None)?, None).map(drop)
-    }
-
-    pub fn partitions(&self, reader: &Reader, topic: &str) -> Result<i32> {
-        let metadata = self.metadata(reader, Some(topic))?;
-        let found = metadata.topics().first().context("Kafka names no topic")?;
-        match found.error() {
-            Some(error) => anyhow::bail!("topic {topic:?}: {}", rdkafka::error::RDKafkaErrorCode::from(error)),
-            None => Ok(found.partitions().len() as i32),
-        }
+    fn allows_idempotence(&self) -> bool {
+        self.number("acks").is_none_or(|acks| acks < 0.0)
+            && self.number("retries").is_none_or(|retries| retries > 0.0)
+            && self.number("max.in.flight").is_none_or(|requests| requests <= 5.0)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::now;
 use super::partition::Position;
 use super::source::Topics;
 use crate::run::{Context, Residual, Source};
@@ -29,10 +30,7 @@ impl Source for Limited {
     fn split(&self) -> Result<Vec<Residual>> {
         let positions = self.topics.positions()?.into_iter().map(|(position, _)| position).collect();
         let span = self.seconds.and_then(|it| i64::try_from(it).ok()).unwrap_or(i64::MAX).saturating_mul(1000);
-        let (left, until) = (
-            self.records.map_or(usize::MAX, |it| it as usize),
-            chrono::Utc::now().timestamp_millis().saturating_add(span),
-        );
+        let (left, until) = (self.records.map_or(usize::MAX, |it| it as usize), now().saturating_add(span));
         Ok(vec![Residual::new(&Progress { positions, left, until }, 1.0)?])
     }
 
@@ -43,7 +41,7 @@ impl Source for Limited {
             let rest = self.topics.turn(position, &mut progress.left, context)?;
             progress.positions.extend(rest.into_iter().map(|(position, _)| position));
         }
-        if progress.left == 0 || chrono::Utc::now().timestamp_millis() >= progress.until {
+        if progress.left == 0 || now() >= progress.until {
             return Ok(Vec::new());
         }
         Ok(vec![Residual { delay: (progress.left == before).then_some(PAUSE), ..Residual::new(&progress, 1.0)? }])

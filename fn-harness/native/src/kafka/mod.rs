@@ -1,13 +1,18 @@
 //! Kafka, through librdkafka.
 
 mod client;
+mod feed;
+mod group;
 mod limited;
 mod messages;
 mod partition;
+mod scout;
+mod sequence;
 mod sink;
 mod source;
 mod stock;
 mod transactions;
+mod watermark;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +20,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::{ArrayRef, AsArray, BinaryArray, new_null_array};
 use arrow::datatypes::DataType;
-use parking_lot::Mutex;
+use sponge_coders::time::Millis;
 
 pub(crate) use stock::{STOCK_READ, STOCK_READ_WITH_METADATA, STOCK_WRITE, StockRead, StockWrite};
 
@@ -27,10 +32,13 @@ use crate::run::each;
 use crate::sql::{Scope, parse_schema};
 use client::Cluster;
 use messages::Shape;
-use partition::Lateness;
-use source::{Start, Topics};
+use sink::{Destination, Sink};
+use source::{Settings, Start, Timing, Topics};
+use watermark::Policy;
 
-const USUAL_IDLE_SECONDS: f64 = 5.0;
+fn now() -> Millis {
+    chrono::Utc::now().timestamp_millis()
+}
 
 config! {
     /// Reads the committed records of Kafka topics. Checkpoints hold its offsets.
@@ -39,7 +47,8 @@ config! {
         bootstrap_servers: String,
         /// The topics.
         topics: Vec<String>,
-        /// With a schema, each value is a JSON object. Without one, rows have the key, the value and their metadata.
+        /// With a schema, each value is a JSON object, and tombstones are skipped. Without one, rows have the key, the
+        /// value and their metadata.
         schema: Option<String>,
         /// earliest, the default; latest; or a time such as 2024-12-31T23:59:59Z.
         start: Option<String>,
@@ -49,9 +58,11 @@ config! {
         bounded: Option<bool>,
         /// An expression for the event time, which is Kafka's timestamp by default.
         timestamp: Option<String>,
-        /// How much earlier than the latest of its partition a record may be without being late. By default 0.
+        /// How much earlier than the latest of its partition a record may be without being late. By default 15,
+        /// and a backlog may be in any order.
         max_delay_seconds: Option<f64>,
-        /// After how long with no record the watermark of a partition follows the clock. By default 5.
+        /// After how long with no record the watermark of a partition follows the clock. By default 5, or as
+        /// long as its latest record is old.
         idle_seconds: Option<f64>,
         /// librdkafka's properties, such as those for TLS and SASL.
         properties: Option<BTreeMap<String, String>>,
@@ -78,25 +89,23 @@ impl Transform for ReadKafka {
         let schema = self.schema.map_or_else(|| Ok(shape.schema()), |schema| parse_schema(&schema))?;
         let (mut properties, has_group) = (self.properties.unwrap_or_default(), self.group.is_some());
         properties.extend(self.group.map(|group| ("group.id".into(), group)));
-        let topics = Topics {
+        let settings = Settings {
             cluster: Cluster::of(self.bootstrap_servers, Some(properties))?,
             topics: checked(self.topics)?,
             start,
             resumes: has_group,
             commits: has_group,
             is_bounded: self.bounded.unwrap_or(false),
-            by_arrival: false,
-            lateness: Lateness {
-                delay: millis("max_delay_seconds", self.max_delay_seconds.unwrap_or(0.0))?,
-                idle: millis("idle_seconds", self.idle_seconds.unwrap_or(USUAL_IDLE_SECONDS))?,
+            timing: if self.timestamp.is_some() { Timing::Expression } else { Timing::Kafka },
+            policy: Policy {
+                max_delay: self.max_delay_seconds.map(|seconds| millis("max_delay_seconds", seconds)).transpose()?,
+                idle: self.idle_seconds.map(|seconds| millis("idle_seconds", seconds)).transpose()?,
             },
             shape,
             intake: Intake::new(schema, self.timestamp.as_deref(), self.error_output)?,
-            open: Mutex::default(),
-            scout: Mutex::default(),
         };
-        topics.check_replay(graph)?;
-        graph.source(topics.is_bounded, &topics.intake.forms(), topics)
+        settings.check_replay(graph)?;
+        graph.source(settings.is_bounded, &settings.intake.forms(), Topics::new(settings))
     }
 }
 
@@ -113,7 +122,7 @@ fn checked(mut topics: Vec<String>) -> Result<Vec<String>> {
 }
 
 config! {
-    /// Writes rows to a Kafka topic, with their event times.
+    /// Writes rows to a Kafka topic.
     WriteKafka {
         /// HOST:PORT, or several with commas.
         bootstrap_servers: String,
@@ -128,6 +137,8 @@ config! {
         transactional_id: Option<String>,
         /// The number of transactions that may be open at once, by default 2.
         shards: Option<usize>,
+        /// Whether a record has the event time of its row. By default it has the time at which it is sent.
+        keep_event_time: Option<bool>,
         /// librdkafka's properties, such as those for TLS and SASL.
         properties: Option<BTreeMap<String, String>>,
     }
@@ -169,11 +180,12 @@ impl Transform for WriteKafka {
         });
         let (pairs, topic) =
             (graph.map_globally("Encode", &input, Form::NullablePairs, encode)?, checked(vec![self.topic])?.remove(0));
+        let destination = Destination { cluster, topic, keeps_event_time: self.keep_event_time.unwrap_or(false) };
         match (self.transactional_id, self.shards) {
-            (None, None) => graph.apply("Write", &pairs, &[], sink::Sink { cluster, topic, idle: Mutex::default() }),
+            (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),
             (None, Some(_)) | (_, Some(0)) => bail!("shards needs a transactional_id, and cannot be 0"),
             (Some(id), shards) => {
-                let committer = transactions::Committer { cluster, topic, id, open: Mutex::default() };
+                let committer = transactions::Committer::new(destination, id);
                 write_once(graph, &pairs, shards.unwrap_or(2).min(sponge_coders::KEY_GROUPS), committer, series)
             }
         }

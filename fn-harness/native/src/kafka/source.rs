@@ -3,28 +3,30 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use parking_lot::Mutex;
-use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::OwnedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 use sponge_coders::time::{self, Millis};
 
-use super::client::{Cluster, PATIENCE, Reader};
+use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in, one};
+use super::feed::Feed;
+use super::group::Group;
 use super::messages::Shape;
-use super::partition::{Lateness, Position};
+use super::now;
+use super::partition::{Position, VERSION};
+use super::scout::{Scout, Survey};
+use super::watermark::{Estimator, Policy};
 use crate::expand::Graph;
-use crate::frame::{FRAME_ROWS, Frame, Place};
+use crate::frame::{Frame, Place};
 use crate::records::{Intake, Records};
 use crate::run::{Context, Permanent, Residual, Source};
 
-const TURN_BYTES: usize = 8 << 20;
-/// How often the end of a partition, and the partitions of a topic, are asked for.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A reader that has been unused for this long has lost its partition to another machine.
+/// A feed that has been unused for this long has lost its partition to another machine.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -34,7 +36,16 @@ pub(super) enum Start {
     Time(Millis),
 }
 
-pub(super) struct Topics {
+/// Where the event time of a record comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Timing {
+    Kafka,
+    Expression,
+    /// The time at which it is read.
+    Arrival,
+}
+
+pub(super) struct Settings {
     pub cluster: Cluster,
     pub topics: Vec<String>,
     pub start: Start,
@@ -44,37 +55,41 @@ pub(super) struct Topics {
     pub commits: bool,
     /// Whether it stops at the ends that the partitions have when it starts.
     pub is_bounded: bool,
-    /// Whether a record has the time at which it is read, not Kafka's.
-    pub by_arrival: bool,
-    pub lateness: Lateness,
+    pub timing: Timing,
+    pub policy: Policy,
     pub shape: Shape,
     pub intake: Intake,
-    pub open: Mutex<HashMap<(String, i32), Feed>>,
-    /// Asks for ends and partitions. On the connection of a feed, that would wait behind a fetch.
-    pub scout: Mutex<Option<Arc<Reader>>>,
 }
 
-/// A reader of one partition, which fetches ahead between bundles.
-pub(super) struct Feed {
-    reader: Arc<Reader>,
-    next: i64,
-    /// The end of the partition, as last seen.
-    end: i64,
-    /// Since when it has been there.
-    quiet_since: Option<Instant>,
-    looked: Instant,
-    used: Instant,
+impl Settings {
+    pub fn check_replay(&self, graph: &Graph<'_>) -> Result<()> {
+        graph.replays_unless(matches!(self.start, Start::Latest), "it starts at the latest offset")?;
+        graph.replays_unless(self.timing == Timing::Arrival, "its records have the time at which they are read")
+    }
+
+    /// Where to go on if a partition, which has the offsets from `low` to `high`, lacks the one that is `next`.
+    fn reset(&self, next: i64, (low, high): (i64, i64)) -> Result<i64> {
+        match self.cluster.get("auto.offset.reset") {
+            Some("earliest" | "smallest" | "beginning") => Ok(low),
+            Some("latest" | "largest" | "end") => Ok(high),
+            _ => bail!(Permanent(format!(
+                "Kafka no longer has offset {next}, but those from {low} to {high}, so records would be lost. \
+                 To go on without them, set the property auto.offset.reset to earliest or latest"
+            ))),
+        }
+    }
+
+    /// A tombstone has no value to make a row of.
+    fn skips(&self, message: &OwnedMessage) -> bool {
+        matches!(self.shape, Shape::Json) && message.payload().is_none()
+    }
 }
 
-fn one(topic: &str, partition: i32, offset: Offset) -> Result<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(topic, partition, offset)?;
-    Ok(list)
-}
-
-/// The offset in such a list, if it is one.
-fn offset(list: &TopicPartitionList) -> Option<i64> {
-    if let Offset::Offset(offset) = list.elements().first()?.offset() { Some(offset) } else { None }
+pub(super) struct Topics {
+    settings: Settings,
+    scout: Scout,
+    group: Option<Arc<Group>>,
+    feeds: Mutex<HashMap<(String, i32), Feed>>,
 }
 
 /// With the number of records that are behind it.
@@ -82,109 +97,9 @@ type Backlog = (Position, i64);
 
 fn residuals(backlogs: Vec<Backlog>) -> Result<Vec<Residual>> {
     let residual = |(position, count): Backlog| {
-        Ok(Residual { watermark: position.watermark, ..Residual::new(&position, count.max(0) as f64)? })
+        Ok(Residual { watermark: position.estimator.watermark, ..Residual::new(&position, count.max(0) as f64)? })
     };
     backlogs.into_iter().map(residual).collect()
-}
-
-impl Topics {
-    fn first_offset(&self, reader: &Reader, topic: &str, partition: i32, [low, high]: [i64; 2]) -> Result<i64> {
-        let committed = || {
-            Ok::<_, anyhow::Error>(offset(
-                &reader.committed_offsets(one(topic, partition, Offset::Invalid)?, PATIENCE)?,
-            ))
-        };
-        Ok(match (self.resumes.then(committed).transpose()?.flatten(), self.start) {
-            (Some(committed), _) => committed,
-            (_, Start::Earliest) => low,
-            (_, Start::Latest) => high,
-            (_, Start::Time(at)) => {
-                offset(&reader.offsets_for_times(one(topic, partition, Offset::Offset(at))?, PATIENCE)?).unwrap_or(high)
-            }
-        })
-    }
-
-    fn feed(&self, position: &Position) -> Result<Feed> {
-        let mut open = self.open.lock();
-        let known = open.remove(&(position.topic.clone(), position.partition));
-        let stale = Vec::from_iter(open.extract_if(|_, feed| feed.used.elapsed() > STALE_AFTER));
-        drop(open);
-        drop(stale);
-        if let Some(feed) = known.filter(|feed| feed.next == position.next) {
-            return Ok(feed);
-        }
-        let (reader, now) = (self.cluster.reader(None)?, Instant::now());
-        reader.assign(&one(&position.topic, position.partition, Offset::Offset(position.next))?)?;
-        Ok(Feed {
-            reader: reader.into(),
-            next: position.next,
-            end: position.next,
-            quiet_since: None,
-            looked: now,
-            used: now,
-        })
-    }
-
-    fn scout(&self) -> Result<Arc<Reader>> {
-        let mut kept = self.scout.lock();
-        let scout = kept.clone().map_or_else(|| self.cluster.reader(None).map(Arc::new), Ok)?;
-        // Its errors would pile up.
-        while scout.poll(Duration::ZERO).is_some() {}
-        Ok(kept.insert(scout).clone())
-    }
-
-    /// Restrictions for the partitions that a topic has gained, which begin at the watermark of its first.
-    fn look(&self, scout: &Reader, feed: &mut Feed, position: &mut Position) -> Vec<Backlog> {
-        feed.looked = Instant::now();
-        // A broker that is away is no failure, but nobody knows then that the partition is idle.
-        let Ok((_, end)) = scout.fetch_watermarks(&position.topic, position.partition, LOOK_EVERY) else {
-            feed.quiet_since = feed.quiet_since.map(|_| Instant::now() + 2 * LOOK_EVERY);
-            return Vec::new();
-        };
-        feed.end = end;
-        if position.partition != 0 || self.is_bounded {
-            return Vec::new();
-        }
-        let Ok(metadata) = scout.fetch_metadata(Some(&position.topic), LOOK_EVERY) else { return Vec::new() };
-        let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32).max(position.known);
-        let gained = std::mem::replace(&mut position.known, count)..count;
-        gained.map(|partition| (Position { partition, next: 0, ..position.clone() }, 0)).collect()
-    }
-}
-
-impl Feed {
-    /// Takes what has been fetched, up to `end`.
-    fn poll(&mut self, end: Option<i64>, most: usize) -> Result<Vec<OwnedMessage>> {
-        let (mut messages, mut bytes) = (Vec::new(), 0);
-        while messages.len() < most.min(FRAME_ROWS) && bytes < TURN_BYTES && end.is_none_or(|end| self.next < end) {
-            let patience = if end.is_some() && messages.is_empty() { LOOK_EVERY } else { Duration::ZERO };
-            match self.reader.poll(patience) {
-                None => break,
-                Some(Ok(message)) => {
-                    (self.next, self.quiet_since) = (message.offset() + 1, None);
-                    bytes += message.payload_len() + message.key_len();
-                    messages.extend(end.is_none_or(|end| message.offset() < end).then(|| message.detach()));
-                }
-                Some(Err(KafkaError::PartitionEOF(_))) => {
-                    self.quiet_since.get_or_insert_with(Instant::now);
-                    // The last offsets may be the marks of transactions.
-                    self.next = end.map_or(self.next, |end| end.max(self.next));
-                }
-                Some(Err(error)) => match error.rdkafka_error_code() {
-                    Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) => {
-                        bail!(Permanent(format!("Kafka no longer has offset {}, so records would be lost", self.next)))
-                    }
-                    Some(
-                        RDKafkaErrorCode::BrokerTransportFailure
-                        | RDKafkaErrorCode::AllBrokersDown
-                        | RDKafkaErrorCode::Resolve,
-                    ) => {}
-                    _ => return Err(error.into()),
-                },
-            }
-        }
-        Ok(messages)
-    }
 }
 
 impl Source for Topics {
@@ -198,86 +113,205 @@ impl Source for Topics {
 }
 
 impl Topics {
-    pub fn check_replay(&self, graph: &Graph<'_>) -> Result<()> {
-        graph.replays_unless(matches!(self.start, Start::Latest), "it starts at the latest offset")?;
-        graph.replays_unless(self.by_arrival, "its records have the time at which they are read")
+    pub fn new(settings: Settings) -> Self {
+        let survey_every = Duration::from_millis((settings.policy.idle() / 4).clamp(100, 1000) as u64);
+        Self {
+            scout: Scout::new(settings.cluster.clone(), settings.topics.clone(), survey_every),
+            group: settings.commits.then(|| Group::new(settings.cluster.clone()).into()),
+            feeds: Mutex::default(),
+            settings,
+        }
     }
 
     pub fn positions(&self) -> Result<Vec<Backlog>> {
-        let (reader, mut residuals) = (self.cluster.reader(None)?, Vec::new());
-        for topic in &self.topics {
-            let known = self.cluster.partitions(&reader, topic).map_err(|error| Permanent(format!("{error:#}")))?;
+        let (reader, mut backlogs) = (self.settings.cluster.reader(&[])?, Vec::new());
+        for topic in &self.settings.topics {
+            let known = reader.partitions(topic).map_err(|error| match error.downcast_ref() {
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    Permanent(format!("{error:#}")).into()
+                }
+                _ => error,
+            })?;
             for partition in 0..known {
-                let (low, high) = reader.fetch_watermarks(topic, partition, PATIENCE)?;
-                let (next, end) =
-                    (self.first_offset(&reader, topic, partition, [low, high])?, self.is_bounded.then_some(high));
-                residuals.push((
-                    Position { topic: topic.clone(), partition, next, end, known, watermark: time::MIN },
-                    high - next,
-                ));
+                let range = reader.fetch_watermarks(topic, partition, PATIENCE).map_err(|it| reader.explain(it))?;
+                let next = self
+                    .first_offset(&reader, topic, partition, range)
+                    .with_context(|| format!("topic {topic:?}, partition {partition}"))?;
+                let (topic, end) = (topic.clone(), self.settings.is_bounded.then_some(range.1));
+                let estimator = Estimator::default();
+                let position = Position { version: VERSION, topic, partition, next, end, known, estimator };
+                backlogs.push((position, range.1 - next));
             }
         }
-        Ok(residuals)
+        Ok(backlogs)
+    }
+
+    fn first_offset(&self, reader: &Reader, topic: &str, partition: i32, (low, high): (i64, i64)) -> Result<i64> {
+        let answer = |list| match list {
+            Ok(list) => offset_in(&list, topic, partition),
+            Err(error) => Err(reader.explain(error)),
+        };
+        if self.settings.resumes
+            && let Some(committed) =
+                answer(reader.committed_offsets(one(topic, partition, Offset::Invalid)?, PATIENCE))?
+        {
+            // Its feed deals with an offset that has expired, but a bounded read would end before it saw this one.
+            let is_past_end = committed > high
+                && self.scout.survey()?.sighting(topic, partition).is_some_and(|it| committed > it.end);
+            return if is_past_end { self.settings.reset(committed, (low, high)) } else { Ok(committed) };
+        }
+        Ok(match self.settings.start {
+            Start::Earliest => low,
+            Start::Latest => high,
+            Start::Time(at) => {
+                answer(reader.offsets_for_times(one(topic, partition, Offset::Offset(at))?, PATIENCE))?.unwrap_or(high)
+            }
+        })
+    }
+
+    fn feed(&self, position: &Position) -> Result<Feed> {
+        let mut feeds = self.feeds.lock();
+        let known = feeds.remove(&(position.topic.clone(), position.partition));
+        feeds.retain(|_, feed| feed.used.elapsed() < STALE_AFTER);
+        drop(feeds);
+        known.filter(|feed| feed.next == position.next).map_or_else(|| Feed::open(&self.settings.cluster, position), Ok)
     }
 
     /// Reads at most as many records as are `left`, and takes them off.
     pub fn turn(&self, mut position: Position, left: &mut usize, context: &mut Context<'_>) -> Result<Vec<Backlog>> {
-        let (mut feed, now) = (self.feed(&position)?, chrono::Utc::now().timestamp_millis());
-        let mut residuals = if feed.looked.elapsed() >= LOOK_EVERY {
-            self.look(&*self.scout()?, &mut feed, &mut position)
-        } else {
-            Vec::new()
-        };
+        ensure!(position.version <= VERSION, Permanent("its offsets are in a format of a later release".into()));
+        position.version = VERSION;
         let (topic, partition) = (position.topic.clone(), position.partition);
-        let messages =
-            feed.poll(position.end, *left).with_context(|| format!("topic {topic:?}, partition {partition}"))?;
+        let name = || format!("topic {topic:?}, partition {partition}");
+        let (mut feed, survey) = (self.feed(&position)?, self.scout.survey()?);
+        let mut backlogs = self.new_partitions(&mut position, &survey);
+        let sighting = survey.sighting(&topic, partition);
+        if let Some(sighting) = sighting {
+            position.estimator.on_sighting(sighting, self.settings.policy);
+        }
+
+        let messages = feed.poll(position.end, *left).with_context(name)?;
         *left -= messages.len();
-        let mut records = Messages { topics: self, messages: &messages, now };
-        let latest = self.intake.take(&mut records, 0..messages.len(), position.watermark, context)?;
-        if self.commits && feed.next != position.next {
-            let (reader, offsets) = (
-                feed.reader.clone(),
-                one(&topic, partition, Offset::Offset(position.end.map_or(feed.next, |end| end.min(feed.next))))?,
-            );
-            context.finalize(Box::new(move || Ok(reader.commit(&offsets, CommitMode::Sync)?)));
+        self.emit(messages, &mut position.estimator, context)?;
+        let has_moved = position.next != feed.next;
+        position.next = position.end.map_or(feed.next, |end| end.min(feed.next));
+        if feed.is_out_of_range {
+            self.skip_missing(&feed, &mut position, context).with_context(name)?;
         }
-        if position.end.is_some_and(|end| feed.next >= end) {
-            return Ok(residuals);
+        if has_moved || position.estimator.has_records() {
+            self.acknowledge(&mut feed, &position, context);
         }
-        let quiet = feed.quiet_since.map(|since| since.elapsed().as_millis() as Millis);
-        position.advance(
-            if self.by_arrival {
-                now
-            } else if messages.is_empty() {
-                time::MIN
-            } else {
-                latest
-            },
-            quiet,
-            now,
-            self.lateness,
-        );
-        (position.next, feed.used) = (feed.next, Instant::now());
-        residuals.push((position, if quiet.is_some() { 0 } else { feed.end - feed.next }));
-        self.open.lock().insert((topic, partition), feed);
-        Ok(residuals)
+        if position.end.is_some_and(|end| position.next >= end) {
+            return Ok(backlogs);
+        }
+
+        self.advance(&mut position, &survey)?;
+        let end = position.end.or(sighting.map(|sighting| sighting.end)).unwrap_or(position.next);
+        let unread = if feed.is_at_end { 0 } else { end - position.next };
+        backlogs.push((position, unread));
+        if !feed.is_out_of_range && feed.is_fit(end).with_context(name)? {
+            self.feeds.lock().insert((topic, partition), feed);
+        }
+        Ok(backlogs)
+    }
+
+    /// Restrictions for the partitions that a topic has gained, which begin at the watermark of its first.
+    fn new_partitions(&self, first: &mut Position, survey: &Survey) -> Vec<Backlog> {
+        if first.partition != 0 || self.settings.is_bounded {
+            return Vec::new();
+        }
+        let count = survey.partitions(&first.topic).max(first.known);
+        let gained = std::mem::replace(&mut first.known, count)..count;
+        let estimator = || Estimator::from(first.estimator.watermark);
+        gained.map(|partition| (Position { partition, next: 0, estimator: estimator(), ..first.clone() }, 0)).collect()
+    }
+
+    fn emit(
+        &self,
+        mut messages: Vec<OwnedMessage>,
+        estimator: &mut Estimator,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
+        let (settings, now) = (&self.settings, now());
+        let tombstones = Vec::from_iter(messages.extract_if(.., |message| settings.skips(message)));
+        if !tombstones.is_empty() {
+            context.count("tombstones", tombstones.len() as u64);
+        }
+        let times = tombstones.iter().filter_map(|message| message.timestamp().to_millis());
+        if let Some(latest) = times.max().filter(|_| settings.timing == Timing::Kafka) {
+            estimator.on_records(latest, now);
+        }
+        if !messages.is_empty() {
+            // The last turn may have been on a machine whose clock is ahead.
+            let mut records = Messages { settings, messages: &messages, now: now.max(estimator.watermark) };
+            let latest = settings.intake.take(&mut records, 0..messages.len(), estimator.watermark, context)?;
+            if latest > time::MIN {
+                estimator.on_records(latest, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a position that the broker has refused, if the user allows that.
+    fn skip_missing(&self, feed: &Feed, position: &mut Position, context: &mut Context<'_>) -> Result<()> {
+        let (low, high) = feed.range()?;
+        if (low..=high).contains(&position.next) {
+            return Ok(());
+        }
+        let (from, to) = (position.next, self.settings.reset(position.next, (low, high))?);
+        tracing::warn!(position.topic, position.partition, from, to, "Kafka no longer has an offset, so it is reset");
+        context.count("skipped_offsets", (to - from).max(0) as u64);
+        position.next = to;
+        Ok(())
+    }
+
+    /// Has the offset of the group committed once a checkpoint covers this bundle.
+    ///
+    /// A new feed does so even if it has read nothing, since a crash may have lost the last commit.
+    fn acknowledge(&self, feed: &mut Feed, position: &Position, context: &mut Context<'_>) {
+        let Some(group) = &self.group else { return };
+        if feed.acknowledged.replace(position.next) != Some(position.next) || group.wants_retry() {
+            let (group, Position { topic, partition, next, .. }) = (group.clone(), position.clone());
+            context.finalize(Box::new(move || group.commit(topic, partition, next)));
+        }
+    }
+
+    fn advance(&self, position: &mut Position, survey: &Survey) -> Result<()> {
+        let (Settings { policy, timing, is_bounded, .. }, estimator) = (&self.settings, &mut position.estimator);
+        if *timing == Timing::Arrival {
+            estimator.watermark = estimator.watermark.max(now());
+        } else if !is_bounded {
+            if estimator.wants_lead(position.next, *policy) {
+                survey.lead.into_iter().for_each(|lead| estimator.follow(lead, *policy));
+                self.scout.find_lead(survey, |message| self.time_of(message))?;
+            }
+            estimator.advance(position.next, *policy);
+        }
+        Ok(())
+    }
+
+    /// `None` for a record that makes no row.
+    fn time_of(&self, message: OwnedMessage) -> Option<Millis> {
+        let records = Messages { settings: &self.settings, messages: &[message], now: now() };
+        let row = records.parse(0..1).and_then(|row| self.settings.intake.stamp(row)).ok()?;
+        row.times.values().first().copied()
     }
 }
 
 struct Messages<'a> {
-    topics: &'a Topics,
+    settings: &'a Settings,
     messages: &'a [OwnedMessage],
     now: Millis,
 }
 
 impl Records for Messages<'_> {
     fn parse(&self, range: Range<usize>) -> Result<Frame> {
-        let messages = &self.messages[range];
-        let own = |message: &OwnedMessage| message.timestamp().to_millis().filter(|_| !self.topics.by_arrival);
+        let (messages, by_arrival) = (&self.messages[range], self.settings.timing == Timing::Arrival);
+        let own = |message: &OwnedMessage| message.timestamp().to_millis().filter(|_| !by_arrival);
         let times = messages
             .iter()
             .map(|message| own(message).map_or(self.now, |it| it.clamp(time::MIN, time::GLOBAL_WINDOW_MAX)));
-        let columns = self.topics.shape.columns(messages, &self.topics.intake.schema)?;
+        let columns = self.settings.shape.columns(messages, &self.settings.intake.schema)?;
         Ok(Frame { columns, times: times.collect::<Vec<_>>().into(), place: Place::GLOBAL })
     }
 

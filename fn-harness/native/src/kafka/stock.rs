@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use parking_lot::Mutex;
 use serde::Deserialize;
 
+use super::checked;
 use super::client::Cluster;
 use super::messages::Shape;
-use super::partition::Lateness;
-use super::sink::Sink;
-use super::source::{Start, Topics};
-use super::{USUAL_IDLE_SECONDS, checked};
-use crate::expand::{Form, Graph, Outputs, Transform, millis};
-use crate::frame::Frame;
+use super::sink::{Destination, Sink};
+use super::source::{Settings, Start, Timing, Topics};
+use super::watermark::Policy;
+use crate::expand::{Form, Graph, Outputs, Transform};
 use crate::records::Intake;
 use crate::run::each;
 
@@ -76,27 +74,25 @@ impl<const WITH_METADATA: bool> Transform for StockRead<WITH_METADATA> {
             (Some(time), _) => Start::Time(time),
             (_, Some("earliest")) => Start::Earliest,
             (_, None | Some("latest")) => Start::Latest,
-            (_, Some(other)) => bail!("auto.offset.reset is {other:?}, not earliest or latest"),
+            (_, Some(_)) => bail!("auto.offset.reset must be earliest or latest"),
         };
         let shape = if WITH_METADATA { Shape::Whole } else { Shape::Pair };
-        let topics = Topics {
+        let settings = Settings {
             cluster,
             topics: checked(self.topics)?,
             start,
             resumes: has_group && self.start_read_time.is_none(),
             commits: has_group && (commits || self.commit_offset_in_finalize),
             is_bounded: false,
-            by_arrival: self.timestamp_policy == "ProcessingTime",
-            lateness: Lateness { delay: 0, idle: millis("idle_seconds", USUAL_IDLE_SECONDS)? },
+            timing: if self.timestamp_policy == "ProcessingTime" { Timing::Arrival } else { Timing::Kafka },
+            policy: Policy::default(),
             shape,
             intake: Intake::new(shape.schema(), None, None)?,
-            open: Mutex::default(),
-            scout: Mutex::default(),
         };
-        topics.check_replay(graph)?;
+        settings.check_replay(graph)?;
         let is_limited = self.max_num_records.is_some() || self.max_read_time.is_some();
         graph.replays_unless(is_limited, "a limit takes whichever records come first")?;
-        let mut forms = topics.intake.forms();
+        let (mut forms, topics) = (settings.intake.forms(), Topics::new(settings));
         if !WITH_METADATA {
             forms[0].1 = Form::NullablePairs;
         }
@@ -125,14 +121,11 @@ impl Transform for StockWrite {
             input.layout.is_pair(),
             "its input must be pairs of bytes. Declare `with_output_types(tuple[bytes, bytes])`"
         );
-        // KafkaIO gives a record the time at which it is sent.
-        let undate = each(|frame, context| {
-            let pairs =
-                Frame::at(frame.columns.clone(), frame.len(), sponge_coders::time::GLOBAL_WINDOW_MAX, &frame.place);
-            context.windows(&frame.place).iter().try_for_each(|_| context.emit(pairs.clone()))
-        });
-        let pairs = graph.map("Encode", &input, Form::NullablePairs, undate)?;
+        // A pair counts once in each of its windows.
+        let repeat =
+            each(|frame, context| context.windows(&frame.place).iter().try_for_each(|_| context.emit(frame.clone())));
+        let pairs = graph.map("Encode", &input, Form::NullablePairs, repeat)?;
         let (cluster, topic) = (cluster(self.producer_config)?, checked(vec![self.topic])?.remove(0));
-        graph.apply("Write", &pairs, &[], Sink { cluster, topic, idle: Mutex::default() })
+        graph.apply("Write", &pairs, &[], Sink::new(Destination { cluster, topic, keeps_event_time: false }))
     }
 }

@@ -15,11 +15,13 @@ use parking_lot::Mutex;
 use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
 use rdkafka::producer::Producer;
 use rdkafka::{Offset, TopicPartitionList};
+use sponge_coders::Window;
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Reader, Window};
 
-use super::client::{Cluster, PATIENCE, Writer};
-use super::sink;
+use super::client::{Connection, PATIENCE, Writer, offset_in};
+use super::now;
+use super::sequence::Number;
+use super::sink::Destination;
 use crate::frame::{Frame, Place};
 use crate::pack::{self, binary};
 use crate::run::{Bag, Context, Permanent, Run, Step};
@@ -27,81 +29,58 @@ use crate::run::{Bag, Context, Permanent, Run, Step};
 /// The next number of a shard, and the packs that have overtaken it.
 pub(super) const BAGS: [&str; 2] = ["next", "ahead"];
 
-/// The place of a pack, or of an instant, in its shard. Each run of a job has a `series` of its own.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Number {
-    series: u128,
-    index: i64,
+fn load(shard: &[u8], context: &Context<'_>) -> Result<Option<Number>> {
+    let mut found = None;
+    context
+        .read(&Bag::new(BAGS[0], shard, &Window::Global), |bytes| Number::read(bytes).map(|it| found = Some(it.0)))?;
+    Ok(found)
 }
 
-impl Number {
-    fn bytes(self) -> Vec<u8> {
-        [&self.series.to_be_bytes()[..], &self.index.to_be_bytes()].concat()
-    }
-
-    /// Also returns what follows it.
-    fn read(bytes: &[u8]) -> Result<(Self, &[u8])> {
-        let mut reader = Reader::new(bytes);
-        Ok((
-            Self { series: u128::from_be_bytes(reader.array()?), index: i64::from_be_bytes(reader.array()?) },
-            reader.rest(),
-        ))
-    }
-
-    fn load(shard: &[u8], context: &Context<'_>) -> Result<Option<Self>> {
-        let mut found = None;
-        context
-            .read(&Bag::new(BAGS[0], shard, &Window::Global), |bytes| Self::read(bytes).map(|it| found = Some(it.0)))?;
-        Ok(found)
-    }
-
-    fn store(self, shard: &[u8], context: &Context<'_>) -> Result<()> {
-        let bag = Bag::new(BAGS[0], shard, &Window::Global);
-        context.clear(&bag)?;
-        context.append(&bag, &self.bytes())
-    }
+fn store(number: Number, shard: &[u8], context: &Context<'_>) -> Result<()> {
+    let bag = Bag::new(BAGS[0], shard, &Window::Global);
+    context.clear(&bag)?;
+    context.append(&bag, &number.bytes())
 }
 
 /// The first of the two steps.
 pub(super) fn number(frame: Frame, context: &mut Context<'_>) -> Result<()> {
     for (shard, pack, time) in pack::pairs(&frame) {
-        let number = Number::load(shard, context)?
-            .unwrap_or_else(|| Number { series: uuid::Uuid::new_v4().as_u128(), index: 0 });
-        Number { index: number.index + 1, ..number }.store(shard, context)?;
-        context.emit(Frame::at(
-            vec![binary(shard), binary(&[&number.bytes(), pack].concat())],
-            1,
-            time,
-            &frame.place,
-        ))?;
+        let mut number = load(shard, context)?.unwrap_or_else(|| Number::first(uuid::Uuid::new_v4().as_u128()));
+        number.stamp = number.stamp.max(now());
+        store(number.successor(), shard, context)?;
+        let numbered = binary(&[&number.bytes(), pack].concat());
+        context.emit(Frame::at(vec![binary(shard), numbered], 1, time, &frame.place))?;
     }
     Ok(())
 }
 
 pub(super) struct Committer {
-    pub cluster: Cluster,
-    pub topic: String,
-    pub id: String,
+    destination: Destination,
+    id: String,
     /// By shard.
-    pub open: Mutex<HashMap<Vec<u8>, Session>>,
+    open: Mutex<HashMap<Vec<u8>, Session>>,
 }
 
-pub(super) struct Session {
+struct Session {
     writer: Writer,
     group: ConsumerGroupMetadata,
-    /// The number of the first pack that Kafka lacks.
-    next: Number,
+    /// Kafka has all that is before this.
+    committed: Number,
     /// What the state of the shard says, unless a bundle was undone or the shard has been on another machine.
     saved: Number,
 }
 
 impl Committer {
+    pub fn new(destination: Destination, id: String) -> Self {
+        Self { destination, id, open: Mutex::default() }
+    }
+
     fn offsets(&self, next: Option<Number>) -> Result<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
-        let mut entry = list.add_partition(&self.topic, 0);
+        let mut entry = list.add_partition(&self.destination.topic, 0);
         if let Some(next) = next {
             entry.set_offset(Offset::Offset(next.index))?;
-            entry.set_metadata(format!("{:x}", next.series));
+            entry.set_metadata(next.metadata());
         }
         Ok(list)
     }
@@ -109,20 +88,14 @@ impl Committer {
     /// Fences any earlier writer of the shard, and learns how far that got. State says it got to `saved` at least.
     fn begin(&self, shard: &[u8], saved: Number) -> Result<Session> {
         let id = format!("{}-{}", self.id, String::from_utf8_lossy(shard));
-        let (reader, writer) = (self.cluster.reader(Some(&id))?, self.cluster.writer(Some(&id))?);
-        self.cluster.partitions(&reader, &self.topic).map_err(|error| Permanent(format!("{error:#}")))?;
-        writer.init_transactions(4 * PATIENCE).context("Kafka begins no transaction")?;
-        let committed = reader.committed_offsets(self.offsets(None)?, 4 * PATIENCE)?;
-        let index = match committed.elements().first().map(|entry| (entry.offset(), entry.metadata().to_owned())) {
-            Some((Offset::Offset(index), series)) if series == format!("{:x}", saved.series) => index.max(saved.index),
-            _ => saved.index,
-        };
-        Ok(Session {
-            writer,
-            group: reader.group_metadata().context("Kafka names no group")?,
-            next: Number { index, ..saved },
-            saved,
-        })
+        let reader = self.destination.cluster.reader(&[("group.id", &id), ("isolation.level", "read_committed")])?;
+        let writer = self.destination.connect(Some(&id))?;
+        writer.init_transactions(PATIENCE).context("it begins no transaction").map_err(|it| writer.explain(it))?;
+        let offsets = reader.committed_offsets(self.offsets(None)?, PATIENCE).map_err(|it| reader.explain(it))?;
+        let index = offset_in(&offsets, &self.destination.topic, 0)?;
+        let found = index.and_then(|index| Number::of_offset(index, offsets.elements().first()?.metadata()));
+        let committed = found.filter(|&found| saved.is_before(found)).unwrap_or(saved);
+        Ok(Session { writer, group: reader.group_metadata().context("Kafka names no group")?, committed, saved })
     }
 
     fn session(&self, shard: &[u8], saved: Number) -> Result<Session> {
@@ -130,15 +103,26 @@ impl Committer {
         open.map_or_else(|| self.begin(shard, saved), Ok)
     }
 
-    /// Commits the open transaction, with the position that it reaches.
-    fn end(&self, session: &Session) -> Result<()> {
-        session.writer.send_offsets_to_transaction(&self.offsets(Some(session.next))?, &session.group, 4 * PATIENCE)?;
-        sink::flush(&session.writer, &self.topic)?;
-        Ok(session.writer.commit_transaction(4 * PATIENCE)?)
+    /// Writes `frames` in one transaction, with the number that is `next` after them.
+    fn write(&self, session: &mut Session, frames: impl Iterator<Item = Result<Frame>>, next: Number) -> Result<()> {
+        let (writer, offsets) = (&session.writer, self.offsets(Some(next))?);
+        writer.begin_transaction().map_err(|error| writer.explain(error))?;
+        for frame in frames {
+            self.destination.send(writer, &frame?)?;
+        }
+        if let Err(error) = writer.send_offsets_to_transaction(&offsets, &session.group, PATIENCE) {
+            // A record that was refused fails the transaction too, and is the better cause.
+            self.destination.check_deliveries(writer)?;
+            return Err(writer.explain(error));
+        }
+        self.destination.flush(writer)?;
+        writer.commit_transaction(PATIENCE).map_err(|error| writer.explain(error))?;
+        session.committed = next;
+        Ok(())
     }
 
     fn keep(&self, shard: &[u8], session: Session, saved: Number, context: &Context<'_>) -> Result<()> {
-        saved.store(shard, context)?;
+        store(saved, shard, context)?;
         self.open.lock().insert(shard.into(), Session { saved, ..session });
         Ok(())
     }
@@ -146,17 +130,15 @@ impl Committer {
     /// Writes the `rows` that the watermark has just passed, which are in order, less those that are a replay.
     pub fn release(&self, series: u128, shard: &[u8], rows: &Frame, context: &mut Context<'_>) -> Result<()> {
         let index = |at: Millis| at.clamp(time::MIN, time::MAX) - time::MIN;
-        let saved = Number::load(shard, context)?.unwrap_or(Number { series, index: 0 });
+        let saved = load(shard, context)?.unwrap_or(Number::first(series));
         let (mut session, end) = (self.session(shard, saved)?, index(rows.times.value(rows.len() - 1)) + 1);
         // A row from before what the state has seen is late, and no replay.
-        let replayed = saved.index..session.next.index;
+        let replayed = saved.index..session.committed.index;
         let new = rows.filter(&BooleanArray::from_unary(&rows.times, |at| !replayed.contains(&index(at))))?;
         context.count("skipped_records", (rows.len() - new.len()) as u64);
         if new.len() > 0 {
-            session.next.index = session.next.index.max(end);
-            session.writer.begin_transaction()?;
-            sink::send(&session.writer, &self.topic, &new)?;
-            self.end(&session)?;
+            let next = Number { index: session.committed.index.max(end), ..saved };
+            self.write(&mut session, [Ok(new)].into_iter(), next)?;
         }
         self.keep(shard, session, Number { index: saved.index.max(end), ..saved }, context)
     }
@@ -169,26 +151,23 @@ impl Committer {
         })?;
         context.clear(&ahead)?;
         numbered.sort();
-        let saved = Number::load(shard, context)?.unwrap_or(Number { series, index: 0 });
-        let mut session = self.session(shard, saved)?;
-        let first = session.next.index;
+        let mut next = load(shard, context)?.unwrap_or(Number::first(series));
+        let (mut session, mut new) = (self.session(shard, next)?, Vec::new());
         for bytes in &numbered {
             let (number, pack) = Number::read(bytes)?;
-            ensure!(number.series == saved.series, Permanent("its two steps were restored from different jobs".into()));
-            if number.index > session.next.index {
+            ensure!(number.series == next.series, Permanent("its two steps were restored from different jobs".into()));
+            if number.index > next.index {
                 context.append(&ahead, bytes)?;
-            } else if number.index == session.next.index {
-                if number.index == first {
-                    session.writer.begin_transaction()?;
+            } else if number.index == next.index {
+                next = number.successor();
+                if !number.is_before(session.committed) {
+                    new.push(pack);
                 }
-                sink::send(&session.writer, &self.topic, &pack::read(pack, &Place::GLOBAL)?.1)?;
-                session.next.index += 1;
             }
         }
-        if session.next.index > first {
-            self.end(&session)?;
+        if !new.is_empty() {
+            self.write(&mut session, new.iter().map(|pack| Ok(pack::read(pack, &Place::GLOBAL)?.1)), next)?;
         }
-        let next = session.next;
         self.keep(shard, session, next, context)
     }
 }

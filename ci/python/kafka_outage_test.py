@@ -1,0 +1,69 @@
+"""A stream from Kafka to Kafka, while its broker is killed and started again."""
+
+import contextlib
+import time
+
+import apache_beam as beam
+import pytest
+
+from beam_sponge import transforms as native
+from durable_support import DurableService, checkpoint, has_contact
+from kafka_support import Broker, count, job_log, numbers
+from support import PATIENCE, free_port, wait_for
+
+pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600)]
+
+BATCH = 500
+
+
+@pytest.mark.parametrize("restarts_service", [False, True], ids=["running", "restored"])
+def test_an_outage_is_visible_and_loses_nothing(tmp_path, restarts_service):
+    (tmp_path / "kafka").mkdir()
+    with (
+        contextlib.closing(Broker(tmp_path / "kafka")) as broker,
+        DurableService(tmp_path / "service") as service,
+    ):
+        source, copies, counts = (broker.topic(1) for _ in range(3))
+        p = service.pipeline("--streaming", "--bundle_retries=100")
+        rows = p | native.ReadKafka(broker.address, source, schema="n INT", group="reader")
+        rows | "Copy" >> native.WriteKafka(broker.address, copies, value="n", transactional_id="a")
+        (
+            rows
+            | beam.WindowInto(beam.window.FixedWindows(1))
+            | native.Aggregate("count(*) AS c")
+            | "Count" >> native.WriteKafka(broker.address, counts, value="c", transactional_id="b")
+        )
+        run, copied = service.run(p), broker.follow(copies, 1)
+        broker.send(source, numbers(range(BATCH)))
+        wait_for(copied, "a commit")
+        checkpoint(run)
+        # The sink is at work when the broker goes.
+        broker.send(source, numbers(range(BATCH, 2 * BATCH)))
+        broker.close()
+        held_since = int(time.time() * 1000)
+        if restarts_service:
+            service.restart()
+            wait_for(lambda: has_contact(run), "the service")
+        # Five attempts take longer than the watermark would need to pass what a producer holds.
+        wait_for(lambda: "attempt 5 " in job_log(service, run.result), "retries")
+        assert f"Kafka at {broker.address}" in job_log(service, run.result)
+
+        broker.start()
+        broker.send(source, numbers(range(2 * BATCH, 3 * BATCH)), timestamp=held_since)
+        broker.send(source, numbers([3 * BATCH]))
+        expected = list(range(3 * BATCH + 1))
+        copied, counted = (
+            broker.follow(it, 1, lambda it: int(it.value())) for it in (copies, counts)
+        )
+        wait_for(lambda: len({*copied()}) == len(expected), "all copies")
+        wait_for(lambda: sum(counted()) >= len(expected), "all windows")
+        wait_for(lambda: broker.committed("reader", source) == len(expected), "the group's offset")
+        assert (sorted(copied()), sum(counted())) == (expected, len(expected))
+        assert count(run.result, "dropped_late_elements") == 0
+
+
+def test_a_wrong_address_fails_a_new_job(sponge):
+    address, p = f"127.0.0.1:{free_port()}", sponge.pipeline("--streaming")
+    p | native.ReadKafka(address, "any")
+    with pytest.raises(Exception, match=f"Kafka at {address}.*Connection refused"):
+        p.run().wait_until_finish(PATIENCE * 1000)
