@@ -61,9 +61,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--brokers", "--input", "--output"):
         parser.add_argument(name, required=True)
+    parser.add_argument("--max_delay_seconds", type=float, help="0 if documents come in order")
     args, rest = parser.parse_known_args()
     with beam.Pipeline(options=PipelineOptions(rest)) as pipeline:
-        documents = pipeline | ReadKafka(args.brokers, args.input, schema=SCHEMA)
+        # Changes wait for the watermark, so the delay is also their latency.
+        documents = pipeline | ReadKafka(
+            args.brokers, args.input, schema=SCHEMA, max_delay_seconds=args.max_delay_seconds
+        )
         sink = WriteKafka(args.brokers, args.output, key="word", transactional_id=args.output)
         changes(documents) | sink
 

@@ -47,7 +47,14 @@ def running(broker: Any, source: str, flags: list[str], max_delay: float = 0) ->
                 max_delay_seconds=max_delay,
                 idle_seconds=1e6,
             )
-            write = WriteKafka(broker.address, sink, key="word", transactional_id=sink, shards=1)
+            write = WriteKafka(
+                broker.address,
+                sink,
+                key="word",
+                transactional_id=sink,
+                shards=1,
+                keep_event_time=True,
+            )
             inverted_index.changes(documents) | write
             run = service.run(pipeline)
             stack.callback(run.result.cancel)

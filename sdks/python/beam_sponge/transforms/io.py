@@ -94,6 +94,7 @@ class WriteKafka(Native):
     value: str | None = None
     transactional_id: str | None = None
     shards: int | None = None
+    keep_event_time: bool | None = None
     properties: Mapping[str, str] | None = None
 
 

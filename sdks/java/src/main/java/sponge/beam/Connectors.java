@@ -116,8 +116,8 @@ public final class Connectors {
     }
 
     /**
-     * With a schema, each value is a JSON object. Without one, rows have the key, the value and
-     * their metadata.
+     * With a schema, each value is a JSON object, and tombstones are skipped. Without one, rows
+     * have the key, the value and their metadata.
      */
     public ReadKafka schema(String schema) {
       return with("schema", schema);
@@ -148,14 +148,15 @@ public final class Connectors {
 
     /**
      * How much earlier than the latest of its partition a record may be without being late. By
-     * default 0.
+     * default 15, and a backlog may be in any order.
      */
     public ReadKafka maxDelaySeconds(double maxDelaySeconds) {
       return with("max_delay_seconds", maxDelaySeconds);
     }
 
     /**
-     * After how long with no record the watermark of a partition follows the clock. By default 5.
+     * After how long with no record the watermark of a partition follows the clock. By default 5,
+     * or as long as its latest record is old.
      */
     public ReadKafka idleSeconds(double idleSeconds) {
       return with("idle_seconds", idleSeconds);
@@ -172,7 +173,7 @@ public final class Connectors {
     }
   }
 
-  /** Writes rows to a Kafka topic, with their event times. */
+  /** Writes rows to a Kafka topic. */
   public static final class WriteKafka extends NativeTransform<WriteKafka> {
     private static final long serialVersionUID = 1;
 
@@ -202,6 +203,14 @@ public final class Connectors {
     /** The number of transactions that may be open at once, by default 2. */
     public WriteKafka shards(long shards) {
       return with("shards", shards);
+    }
+
+    /**
+     * Whether a record has the event time of its row. By default it has the time at which it is
+     * sent.
+     */
+    public WriteKafka keepEventTime(boolean keepEventTime) {
+      return with("keep_event_time", keepEventTime);
     }
 
     /** librdkafka's properties, such as those for TLS and SASL. */
