@@ -260,6 +260,12 @@ impl<'a> Graph<'a> {
         Ok(self.rewindowed("global", &like, strategy))
     }
 
+    /// One empty element, when the job first starts.
+    pub fn impulse(&mut self) -> Result<Stream> {
+        let like = self.global(true)?;
+        Self::only(self.add("Impulse", spec(transform::IMPULSE, ()), &[], &like, &[(OUTPUT, Form::Bytes)])?)
+    }
+
     pub fn source(
         &mut self,
         is_bounded: bool,
@@ -267,9 +273,7 @@ impl<'a> Graph<'a> {
         source: impl Source + 'static,
     ) -> Result<Outputs> {
         ensure!(self.recipe.inputs.pcollections.is_empty(), "a source takes no input");
-        let like = self.global(true)?;
-        let impulse =
-            Self::only(self.add("Impulse", spec(transform::IMPULSE, ()), &[], &like, &[(OUTPUT, Form::Bytes)])?)?;
+        let (like, impulse) = (self.global(true)?, self.impulse()?);
         self.requirements.insert(requirement::SPLITTABLE_DOFN);
         let (do_fn, restriction_coder_id) =
             (self.function("Read", Part::Source(Arc::new(source))), self.coder_of(&Form::Bytes)?);
