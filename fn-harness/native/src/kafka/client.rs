@@ -96,10 +96,14 @@ pub(super) trait Connection {
 
     /// Names the cluster, and the last trouble of the connection.
     fn explain(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
-        match self.troubles().last.lock().take() {
-            Some(cause) => anyhow!("Kafka at {}: {:#} ({cause})", self.servers(), error.into()),
-            None => anyhow!("Kafka at {}: {:#}", self.servers(), error.into()),
+        let mut text = format!("Kafka at {}", self.servers());
+        for cause in error.into().chain().map(ToString::to_string).chain(self.troubles().last.lock().take()) {
+            // The client's errors include the text of their causes.
+            if !text.ends_with(&cause) {
+                text = format!("{text}: {cause}");
+            }
         }
+        anyhow!(text)
     }
 
     /// The number of partitions of a topic. An error that is an [`RDKafkaErrorCode`] is the broker's answer.

@@ -15,6 +15,8 @@ use crate::frame::FRAME_ROWS;
 const TURN_BYTES: usize = 8 << 20;
 /// How long a read that has an end waits for its next record in one turn.
 const BOUNDED_WAIT: Duration = Duration::from_secs(1);
+/// How long it may get nothing before the end of its partition. Aborted records take time, and give nothing.
+const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 pub(super) struct Feed {
     reader: Reader,
@@ -95,10 +97,11 @@ impl Feed {
             self.starved_since = None;
             return Ok(true);
         }
-        match self.starved_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-            true if !self.is_at_end => Err(self.reader.explain(anyhow!("it sends nothing from offset {}", self.next))),
-            is_starved => Ok(!is_starved),
+        let starved_for = self.starved_since.get_or_insert_with(Instant::now).elapsed();
+        if !self.is_at_end && starved_for > LONGEST_STALL {
+            return Err(self.reader.explain(anyhow!("it sends nothing from offset {}", self.next)));
         }
+        Ok(!self.is_at_end || starved_for <= PATIENCE)
     }
 
     /// The first offset that the partition has, and its end before any open transaction.
