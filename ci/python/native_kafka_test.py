@@ -233,31 +233,44 @@ def test_late_rows_are_counted_and_logged(sponge, broker):
         assert sum(int(rows) for taker, rows in warnings if taker == name) == late
 
 
-def test_an_older_savepoint_writes_all_that_follows_it(broker, tmp_path):
+@pytest.mark.parametrize(
+    ("mode", "before", "expected"),
+    [([], [0], [0, 1, 2, 3, 1, 2, 3, 4]), (["--deterministic"], [], [1, 2, 3, 4])],
+    ids=["usual", "deterministic"],
+)
+def test_an_older_savepoint_keeps_its_transactional_id(broker, tmp_path, mode, before, expected):
     source, sink = broker.topic(1), broker.topic(1)
     so_far = broker.follow(sink, 1, lambda it: int(it.value()))
 
     def start(*flags):
-        p = service.pipeline("--streaming", *flags)
-        rows = p | native.ReadKafka(broker.address, source, schema="n BIGINT")
-        rows | native.WriteKafka(broker.address, sink, value="n", transactional_id=sink, shards=1)
+        p = service.pipeline("--streaming", *mode, *flags)
+        settings = {"schema": "n BIGINT", "timestamp": "n", "max_delay_seconds": 0}
+        (
+            p
+            | native.ReadKafka(broker.address, source, **settings)
+            | native.Functor(["n"], filter="n % 2 = 0")
+            | native.WriteKafka(
+                broker.address, sink, value="n / 2", transactional_id=sink, shards=1
+            )
+        )
         return p.run()
 
-    def pass_through(n):
-        broker.send(source, numbers([n]))
-        wait_for(lambda: n in so_far(), f"record {n}")
+    def pass_through(values):
+        for n in values:
+            # The odd number only moves the watermark.
+            broker.send(source, numbers([2 * n, 2 * n + 1]))
+            wait_for(lambda n=n: n in so_far(), f"record {n}")
 
     with DurableService(tmp_path) as service:
         first = start()
-        pass_through(0)
-        savepoint = service.savepoint(first.job_id).stdout.strip()
-        for n in (1, 2, 3):
-            pass_through(n)
+        pass_through(before)
+        savepoint = wait_for(lambda: service.savepoint(first.job_id).stdout.strip(), "a savepoint")
+        pass_through([1, 2, 3])
         first.cancel()
         first.wait_until_finish()
         start(f"--savepoint_path={savepoint}")
-        pass_through(4)
-    assert so_far() == [0, 1, 2, 3, 1, 2, 3, 4]
+        pass_through([4])
+    assert so_far() == expected
 
 
 def test_each_record_is_written_once_through_kills(broker, tmp_path):

@@ -208,6 +208,16 @@ fn write_once(
     });
     let (packs, numbered) = (graph.map("Send", pairs, Form::Pairs, send)?, [(crate::expand::OUTPUT, Form::Pairs)]);
     if graph.is_deterministic() {
+        let mut inputs = vec![packs];
+        if !pairs.is_bounded {
+            let impulse = graph.impulse()?;
+            let seed = each(move |_, context| {
+                (0..shards)
+                    .try_for_each(|shard| context.emit(transactions::seed(shard.to_string().as_bytes(), series)?))
+            });
+            inputs.push(graph.map("Seed", &impulse, Form::Pairs, seed)?);
+        }
+        let packs = graph.flatten(&inputs)?;
         return crate::ordered::behind_barrier(
             graph,
             [pairs, &packs],

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context as _, Result, ensure};
-use arrow::array::BooleanArray;
+use arrow::array::{AsArray, BooleanArray, Int64Array};
 use parking_lot::Mutex;
 use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
 use rdkafka::producer::Producer;
@@ -28,6 +28,9 @@ use crate::run::{Bag, Context, Permanent, Run, Step};
 
 /// The next number of a shard, and the packs that have overtaken it.
 pub(super) const BAGS: [&str; 2] = ["next", "ahead"];
+
+/// The time of the row in a [`seed`], which is before that of any other.
+const SEED_TIME: Millis = time::MIN - 1;
 
 fn load(shard: &[u8], context: &Context<'_>) -> Result<Option<Number>> {
     let mut found = None;
@@ -52,6 +55,14 @@ pub(super) fn number(frame: Frame, context: &mut Context<'_>) -> Result<()> {
         context.emit(Frame::at(vec![binary(shard), numbered], 1, time, &frame.place))?;
     }
     Ok(())
+}
+
+/// In deterministic mode, a pack that gives a shard its series as the job starts.
+///
+/// So every checkpoint has the series, and a job that starts from one knows Kafka's records for its own.
+pub(super) fn seed(shard: &[u8], series: u128) -> Result<Frame> {
+    let row = Frame::at(vec![binary(&[]), binary(&series.to_be_bytes())], 1, SEED_TIME, &Place::GLOBAL);
+    Ok(Frame { times: Int64Array::from_value(time::MIN, 1), ..pack::element(shard, 0, &row)? })
 }
 
 pub(super) struct Committer {
@@ -130,7 +141,17 @@ impl Committer {
     /// Writes the `rows` that the watermark has just passed, which are in order, less those that are a replay.
     pub fn release(&self, series: u128, shard: &[u8], rows: &Frame, context: &mut Context<'_>) -> Result<()> {
         let index = |at: Millis| at.clamp(time::MIN, time::MAX) - time::MIN;
+        let (series, rows) = match rows.times.value(0) {
+            SEED_TIME => {
+                let seeded = u128::from_be_bytes(rows.columns[1].as_binary::<i32>().value(0).try_into()?);
+                (seeded, rows.slice(1, rows.len() - 1))
+            }
+            _ => (series, rows.clone()),
+        };
         let saved = load(shard, context)?.unwrap_or(Number::first(series));
+        if rows.len() == 0 {
+            return store(saved, shard, context);
+        }
         let (mut session, end) = (self.session(shard, saved)?, index(rows.times.value(rows.len() - 1)) + 1);
         // A row from before what the state has seen is late, and no replay.
         let replayed = saved.index..session.committed.index;
