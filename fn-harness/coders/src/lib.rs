@@ -6,6 +6,7 @@
 mod batch;
 mod element;
 pub mod iterable;
+mod pack;
 mod pane;
 mod reader;
 pub mod schema;
@@ -17,6 +18,7 @@ mod window;
 
 pub use batch::{Attachment, Batch, BatchBuilder, Row, Run};
 pub use element::{ElementCodec, Header};
+pub use pack::PackHeader;
 pub use pane::{Pane, Timing};
 pub use reader::{DecodeError, Reader, put_prefixed, put_timestamp, put_varint};
 pub use shape::Shape;
