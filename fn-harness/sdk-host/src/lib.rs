@@ -1,5 +1,6 @@
 //! Runs bundles in SDK harnesses: the [`Executor`] interface, and a [`Host`] that serves the Fn API to local ones.
 
+mod admission;
 mod artifacts;
 pub mod boot;
 mod bundle;

@@ -20,13 +20,12 @@ use sponge_proto::urns::{protocol, state_key};
 use tokio::net::TcpListener;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::boot::SDK_KEY;
 use crate::host::Shared;
 use crate::worker::{Outbound, Worker};
-use crate::{StateAccess, bundle};
+use crate::{StateAccess, admission, bundle};
 
 const CAPABILITIES: [&str; 5] = [
     protocol::STATE_SHORTCUTS,
@@ -48,6 +47,7 @@ pub fn grpc_server() -> Server {
 
 pub(crate) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let service = || Service(shared.clone());
+    let connections = admission::admitted(shared.clone(), listener).await;
     let served = grpc_server()
         .add_service(BeamFnControlServer::new(service()).max_decoding_message_size(usize::MAX))
         .add_service(BeamFnDataServer::new(service()).max_decoding_message_size(usize::MAX))
@@ -55,7 +55,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
         .add_service(BeamFnLoggingServer::new(service()).max_decoding_message_size(usize::MAX))
         .add_service(ProvisionServiceServer::new(service()))
         .add_service(ArtifactRetrievalServiceServer::new(service()))
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shared.stopped.cancelled())
+        .serve_with_incoming_shutdown(connections, shared.stopped.cancelled())
         .await;
     if let Err(error) = served {
         shared.workers.lock().values().for_each(|worker| worker.give_up(format!("The Fn API server failed: {error}")));
@@ -71,8 +71,8 @@ impl Service {
         worker.ok_or_else(|| Status::permission_denied("This job has not started the worker that is calling."))
     }
 
-    /// Other users of the machine can see a worker's id among its arguments, so it opens the job's options and files
-    /// only until the worker has connected.
+    /// A worker's id shows among its arguments, so it opens the job's options and files only until the worker has
+    /// connected.
     pub fn starting_worker<T>(&self, request: &Request<T>) -> Result<Arc<Worker>, Status> {
         let worker = Some(self.worker(request)?).filter(|worker| !worker.connected.is_cancelled());
         worker.ok_or_else(|| Status::permission_denied("This worker has started already."))

@@ -1,7 +1,9 @@
 //! Sees that no process or folder outlives the stand-in, however that ends.
 
 use std::collections::HashSet;
+use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
@@ -31,7 +33,8 @@ impl Kept {
 impl Keeper {
     pub fn start() -> io::Result<Self> {
         raise_file_limit();
-        let root = tempfile::Builder::new().prefix("sponge-cloud-").tempdir()?;
+        let root =
+            tempfile::Builder::new().prefix("sponge-cloud-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         let watchdog = std::process::Command::new("/bin/sh")
             .args(["-c", include_str!("watchdog.sh"), "sponge-watchdog"])
             .arg(root.path())

@@ -9,6 +9,7 @@ mod ec2;
 mod invocation;
 mod keeper;
 mod ledger;
+mod listener;
 mod pool;
 mod relay;
 mod runtime_api;
@@ -21,10 +22,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::serve::ListenerExt;
-use tokio::net::{TcpListener, TcpStream};
+use axum::serve::Listener;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::listener::GuardedListener;
 use crate::pool::Pool;
 pub use crate::settings::Settings;
 
@@ -48,7 +49,8 @@ impl LocalCloud {
             is_loopback(host),
             "The local cloud has no authentication, so it listens only on loopback, not on {listen}"
         );
-        let listener = TcpListener::bind((host, port)).await.with_context(|| format!("Cannot listen on {listen}"))?;
+        let listener =
+            GuardedListener::bind((host, port)).await.with_context(|| format!("Cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
 
         let pool = Pool::start(settings)?;
@@ -56,7 +58,7 @@ impl LocalCloud {
         let routes = routes.layer(axum::middleware::from_fn(control::refuse_web_pages)).with_state(pool.clone());
         let closed = pool.closed.clone().cancelled_owned();
         let server = AbortOnDropHandle::new(tokio::spawn(async move {
-            let _ = axum::serve(listener.tap_io(no_delay), routes).with_graceful_shutdown(closed).await;
+            let _ = axum::serve(listener, routes).with_graceful_shutdown(closed).await;
         }));
         Ok(Self { address, pool, server })
     }
@@ -90,8 +92,4 @@ fn split_address(address: &str) -> Option<(&str, u16)> {
 /// Resolves no names: whoever owns one decides where it points.
 fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
-fn no_delay(stream: &mut TcpStream) {
-    let _ = stream.set_nodelay(true);
 }

@@ -6,16 +6,18 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::serve::Listener;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{is_loopback, no_delay, split_address};
+use crate::listener::GuardedListener;
+use crate::{is_loopback, split_address};
 
 /// How much unused time a direction may catch up on.
 const BURST: Duration = Duration::from_millis(10);
@@ -30,7 +32,7 @@ pub(crate) async fn interpose(payload: Bytes, mbps: f64) -> io::Result<(Bytes, O
     let target = address.as_deref().and_then(split_address).filter(|(host, _)| mbps > 0.0 && is_loopback(host));
     let Some((host, port)) = target else { return Ok((payload, None)) };
 
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let mut listener = GuardedListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = to_raw_value(&listener.local_addr()?.to_string())?;
     fields.insert("address".to_owned(), &address);
     let payload = serde_json::to_vec(&fields)?.into();
@@ -39,11 +41,8 @@ pub(crate) async fn interpose(payload: Bytes, mbps: f64) -> io::Result<(Bytes, O
     let (outward, inward) = (Bucket::new(mbps), Bucket::new(mbps));
     let relay = Arc::new(Relay { host: host.to_owned(), port, outward, inward, ended: ended.clone() });
     tokio::spawn(async move {
-        while let Some(accepted) = relay.ended.run_until_cancelled(listener.accept()).await {
-            match accepted {
-                Ok((function, _)) => drop(tokio::spawn(relay.clone().connect(function))),
-                Err(_) => sleep(BURST).await,
-            }
+        while let Some((function, _)) = relay.ended.run_until_cancelled(listener.accept()).await {
+            tokio::spawn(relay.clone().connect(function));
         }
     });
     Ok((payload, Some(ended.drop_guard())))
@@ -61,8 +60,7 @@ struct Relay {
 impl Relay {
     async fn connect(self: Arc<Self>, mut function: TcpStream) -> io::Result<()> {
         let mut target = TcpStream::connect((self.host.as_str(), self.port)).await?;
-        no_delay(&mut function);
-        no_delay(&mut target);
+        target.set_nodelay(true)?;
         let ((from_function, to_function), (from_target, to_target)) = (function.split(), target.split());
         let outward = self.forward(from_function, to_target, &self.outward);
         let inward = self.ended.run_until_cancelled(self.forward(from_target, to_function, &self.inward));

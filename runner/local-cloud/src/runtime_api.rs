@@ -9,17 +9,17 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 use bytes::Bytes;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::FUNCTION_ARN;
 use crate::api::MAX_PAYLOAD;
 use crate::invocation::Answer;
 use crate::ledger::Outcome;
-use crate::{FUNCTION_ARN, no_delay};
+use crate::listener::GuardedListener;
 
 /// An invocation, as the runtime gets it.
 pub(crate) struct Event {
@@ -49,7 +49,7 @@ pub(crate) struct RuntimeApi {
 
 impl RuntimeApi {
     pub async fn start() -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let listener = GuardedListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (sender, calls) = mpsc::unbounded_channel();
         let routes = Router::new()
@@ -58,7 +58,7 @@ impl RuntimeApi {
             .route("/2018-06-01/runtime/init/error", post(init_error))
             .layer(axum::middleware::from_fn(crate::control::refuse_web_pages))
             .with_state(sender);
-        let server = tokio::spawn(axum::serve(listener.tap_io(no_delay), routes).into_future());
+        let server = tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(Self { address, calls, _server: AbortOnDropHandle::new(server) })
     }
 }

@@ -6,14 +6,15 @@ use std::process::Stdio;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{get, put};
+use axum::serve::Listener;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use crate::keeper::Keeper;
+use crate::listener::GuardedListener;
 use crate::pool::Pool;
 use crate::sandbox::without_aws;
 use crate::tree::Pid;
@@ -54,7 +55,7 @@ impl Worker {
     /// Until the worker ends. It has instance metadata of its own, which tell of the `notice`.
     pub async fn run(self, pool: &Pool, notice: CancellationToken, started: impl FnOnce(Pid)) -> io::Result<()> {
         let (keeper, program) = (&*pool.keeper, pool.settings.vm_program.as_ref());
-        let (listener, folder) = (TcpListener::bind("127.0.0.1:0").await?, keeper.folder()?);
+        let (listener, folder) = (GuardedListener::bind("127.0.0.1:0").await?, keeper.folder()?);
         let mut command = Command::new(program.map_or_else(std::env::current_exe, std::path::absolute)?);
         without_aws(&mut command)
             .arg("worker")

@@ -6,7 +6,7 @@ use axum::response::Response;
 use http::HeaderValue;
 use tonic::Status;
 
-use super::Access;
+use super::{Access, refusal};
 
 /// The address that a client has dialled, which is one that it can dial again. A tunnel names its own.
 pub const REACHED_AT: &str = "sponge-reached-at";
@@ -14,7 +14,11 @@ pub const REACHED_AT: &str = "sponge-reached-at";
 const OPEN: &str = "/grpc.health.v1.Health/";
 
 pub async fn admit(State(access): State<Access>, mut request: Request, next: Next) -> Response {
-    if !access.admits(request.headers()) && !request.uri().path().starts_with(OPEN) {
+    let is_open = request.uri().path().starts_with(OPEN);
+    if !is_open && let Some(stranger) = refusal(&request) {
+        return Status::permission_denied(stranger.to_string()).into_http();
+    }
+    if !is_open && !access.admits(request.headers()) {
         let advice = "The service wants its token. Give SpongeRunner --sponge_token_file (Java: --spongeTokenFile), \
                       give beam-sponge --token-file, or connect through `beam-sponge tunnel`.";
         return Status::unauthenticated(advice).into_http();

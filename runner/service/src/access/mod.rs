@@ -1,6 +1,7 @@
-//! Who may reach a service: its flags for TLS and for a token, and the listeners that they make.
+//! Who may reach a service: its flags for TLS, for a token and for other users, and the listeners that they make.
 
 pub mod gate;
+mod guests;
 mod listener;
 
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use http::HeaderMap;
+use sponge_users::{Guest, Users};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -20,7 +22,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use uuid::Uuid;
 
-pub use self::listener::Listener;
+pub use self::guests::GuestArgs;
+pub use self::listener::{Listener, refusal};
 
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
 
@@ -39,6 +42,8 @@ pub struct AccessArgs {
     /// Listen beyond loopback even without TLS and a token. Whoever can connect can run any code as this user
     #[arg(long)]
     insecure: bool,
+    #[command(flatten)]
+    guests: GuestArgs,
 }
 
 #[derive(Clone)]
@@ -50,6 +55,7 @@ pub struct Access {
 
 impl AccessArgs {
     pub fn open(self) -> Result<Access> {
+        self.guests.admit();
         let tls = self.tls_cert.zip(self.tls_key).map(|(chain, key)| acceptor(&chain, &key)).transpose()?;
         let token = self.token_file.as_deref().map(own_token).transpose()?.map(Arc::from);
         Ok(Access { is_anywhere_allowed: self.insecure || (tls.is_some() && token.is_some()), tls, token })
@@ -58,10 +64,14 @@ impl AccessArgs {
 
 impl Access {
     /// Listens on `address`, if that is loopback or is allowed not to be.
+    ///
+    /// On loopback with no token, it admits by user.
     pub async fn listen(&self, address: &str) -> Result<Listener> {
         let advice = "To listen there, give --tls-cert, --tls-key and --token-file, or else --insecure";
         let socket = bind(address, Some(advice).filter(|_| !self.is_anywhere_allowed)).await?;
-        Ok(Listener::new(socket, self.tls.clone())?)
+        let is_by_user = !self.has_token() && socket.local_addr()?.ip().is_loopback();
+        let users = Users::of_process().and((!is_by_user).then_some(Guest::Everyone));
+        Ok(Listener::new(socket, self.tls.clone(), users)?)
     }
 
     pub fn has_tls(&self) -> bool {

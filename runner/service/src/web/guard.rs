@@ -1,4 +1,4 @@
-//! Keeps other web sites from reading the page's API, from calling it, and from framing the page.
+//! Keeps other users and other web sites from reading the page's API and from calling it, and sites from framing the page.
 //!
 //! The token travels in a header that the page sets itself. There is no cookie for another site to ride on.
 
@@ -13,7 +13,7 @@ use http::uri::Authority;
 use http::{Method, StatusCode};
 
 use super::Refusal;
-use crate::access::Access;
+use crate::access::{Access, refusal};
 
 /// A form cannot set this, and a script of another origin needs a permission that is never given.
 const INTENT: &str = "sponge-action";
@@ -53,6 +53,9 @@ impl Guard {
 }
 
 pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    if let Some(stranger) = refusal(&request) {
+        return Refusal(StatusCode::FORBIDDEN, stranger.to_string()).into_response();
+    }
     match guard.objection(&request) {
         Some((code, cause)) => Refusal(code, cause.into()).into_response(),
         None => next.run(request).await,
