@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use sponge_local_cloud::{LocalCloud, Settings};
 
+use crate::access::GuestArgs;
 use crate::stop::stop_request;
 
 #[derive(Debug, clap::Args)]
@@ -16,10 +17,13 @@ pub struct LocalCloudArgs {
     #[arg(long)]
     exit_with_stdin: bool,
     #[command(flatten)]
+    guests: GuestArgs,
+    #[command(flatten)]
     settings: Settings,
 }
 
 pub async fn local_cloud(args: LocalCloudArgs) -> Result<()> {
+    args.guests.admit();
     let told_to_stop = stop_request(args.exit_with_stdin)?;
     let cloud = LocalCloud::start(&args.listen, args.settings).await?;
     writeln!(std::io::stdout(), "Listening on {}", cloud.address())?;

@@ -46,9 +46,12 @@ pub struct WorkerArgs {
     /// Leave when standard input closes, as it does when the parent process ends
     #[arg(long)]
     exit_with_stdin: bool,
+    #[command(flatten)]
+    guests: crate::access::GuestArgs,
 }
 
 pub async fn worker(args: WorkerArgs) -> Result<()> {
+    args.guests.admit();
     let key = read_key(&args.cluster_key)?;
     let (directory, leaving) = (WorkingFolder::within(args.data_dir.as_deref())?, CancellationToken::new());
     let config = Config {
