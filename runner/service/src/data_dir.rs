@@ -1,7 +1,8 @@
 //! The working folder of a service or a worker. One that a killed process has left behind is removed by the next.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File, Permissions};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,8 @@ use tempfile::TempDir;
 
 const PREFIX: &str = "beam-sponge-";
 const LOCK: &str = "lock";
+/// The folders hold jobs' options, code and data.
+const OWNER_ONLY: u32 = 0o700;
 
 pub struct WorkingFolder {
     pub folder: TempDir,
@@ -25,7 +28,7 @@ impl WorkingFolder {
 
     /// Only in a `parent` that is the user's own choice does it look for what others have left.
     fn create(parent: &Path, tidies: bool) -> io::Result<Self> {
-        std::fs::create_dir_all(parent)?;
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(parent)?;
         for entry in tidies.then(|| parent.read_dir()).transpose()?.into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
                 && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
@@ -33,7 +36,10 @@ impl WorkingFolder {
                 let _ = std::fs::remove_dir_all(entry.path());
             }
         }
-        let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .permissions(Permissions::from_mode(OWNER_ONLY))
+            .tempdir_in(parent)?;
         // It gets its name only once it is held. A file system without locks just never tidies.
         let draft = folder.path().join("draft");
         let lock = File::create(&draft)?;

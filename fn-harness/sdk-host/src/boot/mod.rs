@@ -46,7 +46,7 @@ pub struct BootArgs {
 pub async fn boot(args: BootArgs) -> Result<()> {
     let directory = args.semi_persist_dir.clone().or_else(|| std::env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from));
     // In a container, nothing outlives the worker.
-    let directory = directory.map_or_else(|| Ok(tempfile::tempdir()?.keep()), std::path::absolute)?;
+    let directory = directory.map_or_else(private_directory, std::path::absolute)?;
     let info = provision(&args).await.with_context(|| format!("no job answers at {}", args.provision_endpoint))?;
 
     // The first of the workers that share the folder fills it, while the others wait.
@@ -81,6 +81,13 @@ pub async fn boot(args: BootArgs) -> Result<()> {
         .env_remove("PIPELINE_OPTIONS")
         .env_remove(DIRECTORY_VARIABLE);
     become_process(&mut harness).with_context(|| format!("cannot run {:?}", harness.get_program()))
+}
+
+fn private_directory() -> std::io::Result<PathBuf> {
+    let mut folder = tempfile::Builder::new();
+    #[cfg(unix)]
+    folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    Ok(folder.tempdir()?.keep())
 }
 
 fn url(endpoint: &Option<ApiServiceDescriptor>) -> &str {
