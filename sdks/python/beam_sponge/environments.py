@@ -1,6 +1,7 @@
 """Decides where a pipeline's SDK workers run, and writes that into its environments."""
 
 import contextlib
+import copy
 import os
 import shutil
 from collections.abc import Callable
@@ -84,17 +85,28 @@ def bind(
             can_fork = staged <= {names.PICKLED_MAIN_SESSION_FILE}
             processes = pool.ProcessPool(workspace, forks if can_fork else None, start_failure)
             resources.callback(processes.close)
-            address = resources.enter_context(pool.serve(processes))
-            _make_external(ours, address, params={"start": "eager"})
+            payload = resources.enter_context(pool.serve(processes))
+            payload.params["start"] = "eager"
+            _make_external(ours, payload)
 
     if threaded:
-        address = resources.enter_context(pool.serve(pool.thread_pool(options)))
-        _make_external(threaded, address, params={})
+        _make_external(threaded, resources.enter_context(pool.serve(pool.thread_pool(options))))
 
     if options.view_as(PortableOptions).environment_type != "DOCKER":
         for env in everything:
             _avoid_stock_containers(env)
     return bool(threaded or (ours and local))
+
+
+def without_secrets(pipeline: runner_api.Pipeline) -> runner_api.Pipeline:
+    """A copy of a bound pipeline that does not open this process's pools to its readers."""
+    pipeline = copy.deepcopy(pipeline)
+    for env in pipeline.components.environments.values():
+        if env.urn == _URNS.EXTERNAL.urn:
+            payload = runner_api.ExternalPayload.FromString(env.payload)
+            payload.params.pop(pool.SECRET_PARAM, None)
+            env.payload = payload.SerializeToString()
+    return pipeline
 
 
 def _staged_name(artifact: runner_api.ArtifactInformation) -> str | None:
@@ -104,11 +116,7 @@ def _staged_name(artifact: runner_api.ArtifactInformation) -> str | None:
     return str(role.staged_name)
 
 
-def _make_external(
-    envs: list[runner_api.Environment], address: str, params: dict[str, str]
-) -> None:
-    payload = runner_api.ExternalPayload(params=params)
-    payload.endpoint.url = address
+def _make_external(envs: list[runner_api.Environment], payload: runner_api.ExternalPayload) -> None:
     for env in envs:
         env.urn = _URNS.EXTERNAL.urn
         env.payload = payload.SerializeToString()

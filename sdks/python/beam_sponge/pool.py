@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+import secrets
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
 from apache_beam.portability.api import beam_fn_api_pb2_grpc as fn_api_grpc
+from apache_beam.portability.api import beam_runner_api_pb2 as runner_api
 from apache_beam.runners.worker import sdk_worker_main, worker_pool_main
 from apache_beam.utils import thread_pool_executor
 
@@ -20,6 +23,9 @@ from beam_sponge.forks import ForkServer
 from beam_sponge.program import find_program
 from beam_sponge.workspace import Process, Workspace
 
+# The parameter of an external environment that opens our pool.
+SECRET_PARAM = "sponge_secret"
+_REFUSAL = "This worker pool serves only the service that its job was submitted to."
 # How long a worker that is told to stop has for its DoFns' teardown.
 _TEARDOWN_SECONDS = 10
 # A worker creates this file once it has connected.
@@ -28,17 +34,59 @@ _LOWEST_PRIORITY = 19
 
 
 @contextlib.contextmanager
-def serve(pool: fn_api_grpc.BeamFnExternalWorkerPoolServicer) -> Iterator[str]:
-    """Serves a pool on a free loopback port, and gives its address."""
+def serve(
+    pool: fn_api_grpc.BeamFnExternalWorkerPoolServicer,
+) -> Iterator[runner_api.ExternalPayload]:
+    """Serves a pool on a free loopback port, and gives what the service needs to use it."""
+    guarded = _Guarded(pool)
     # The standard executor refuses work once the main thread ends, before jobs are cancelled.
     server = grpc.server(thread_pool_executor.shared_unbounded_instance())
-    fn_api_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
+    fn_api_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(guarded, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
-        yield f"127.0.0.1:{port}"
+        yield runner_api.ExternalPayload(
+            endpoint={"url": f"127.0.0.1:{port}"}, params={SECRET_PARAM: guarded.secret}
+        )
     finally:
         server.stop(grace=None).wait()
+
+
+class _Guarded(fn_api_grpc.BeamFnExternalWorkerPoolServicer):
+    """Keeps the other users of the machine from a pool, whose workers run the caller's code.
+
+    The job's service may run as any user, so it is known by a secret that is in the pipeline.
+    Only a request for a new worker carries that. Later ones must come on the same connection.
+    """
+
+    def __init__(self, pool: fn_api_grpc.BeamFnExternalWorkerPoolServicer) -> None:
+        self.secret = secrets.token_hex(16)
+        self._pool = pool
+        self._callers: dict[str, str] = {}
+
+    def StartWorker(self, request: fn_api.StartWorkerRequest, context: grpc.ServicerContext) -> Any:
+        shown = request.params.get(SECRET_PARAM, "")
+        if secrets.compare_digest(shown.encode(), self.secret.encode()):
+            self._callers[request.worker_id] = context.peer()
+        elif isinstance(self._pool, ProcessPool) and _is_about_priority(request):
+            self._check_caller(request.worker_id, context)
+        else:
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, _REFUSAL)
+        return self._pool.StartWorker(request, context)
+
+    def StopWorker(self, request: fn_api.StopWorkerRequest, context: grpc.ServicerContext) -> Any:
+        self._check_caller(request.worker_id, context)
+        del self._callers[request.worker_id]
+        return self._pool.StopWorker(request, context)
+
+    def _check_caller(self, worker_id: str, context: grpc.ServicerContext) -> None:
+        if self._callers.get(worker_id) != context.peer():
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, _REFUSAL)
+
+
+def _is_about_priority(request: fn_api.StartWorkerRequest) -> bool:
+    """The service asks for a worker a second time to have its priority lowered."""
+    return bool(request.params.get("priority") == "low")
 
 
 def thread_pool(options: PipelineOptions) -> fn_api_grpc.BeamFnExternalWorkerPoolServicer:
@@ -80,7 +128,7 @@ class ProcessPool(fn_api_grpc.BeamFnExternalWorkerPoolServicer):
         self, request: fn_api.StartWorkerRequest, context: grpc.ServicerContext
     ) -> fn_api.StartWorkerResponse:
         with self._lock:
-            if request.params.get("priority") == "low":
+            if _is_about_priority(request):
                 if known := self._by_id.get(request.worker_id):
                     known.give_way()
                 return fn_api.StartWorkerResponse()
@@ -111,7 +159,11 @@ class ProcessPool(fn_api_grpc.BeamFnExternalWorkerPoolServicer):
             worker.join()
 
     def _spawn(self, request: fn_api.StartWorkerRequest, home: Path) -> Process:
-        env = {"WORKER_ID": request.worker_id, "SPONGE_READY_FILE": str(home / _READY_FILE)}
+        env = {
+            "WORKER_ID": request.worker_id,
+            "SPONGE_READY_FILE": str(home / _READY_FILE),
+            "SPONGE_SHARED_DIR": str(self._workspace.path),
+        }
         if self._forks:
             return self._forks.fork(request.provision_endpoint.url, env)
         return subprocess.Popen(
