@@ -53,7 +53,8 @@ def measure(scale: float) -> Iterator[str]:
     ):
         run = functools.partial(_run, job_api_grpc.JobServiceStub(channel))
         able = environments.python_sdk_capabilities()
-        in_threads = _request(environments.ExternalEnvironment(threads, capabilities=able))
+        url, params = threads.endpoint.url, dict(threads.params)
+        in_threads = _request(environments.ExternalEnvironment(url, params, capabilities=able))
         in_a_process = _request(environments.ProcessEnvironment(find_program(), capabilities=able))
 
         yield from ("| after | MB | descriptors | child processes |", "|---|---|---|---|")
