@@ -123,6 +123,11 @@ class SpongeOptions(PipelineOptions):
             help="Start each SDK process as a new interpreter, never as a fork of this one.",
         )
         parser.add_argument(
+            "--stock_harness",
+            action="store_true",
+            help="Run Beam's SDK harness as it comes, without the patches that speed it up.",
+        )
+        parser.add_argument(
             "--save_pipeline",
             metavar="FILE",
             help="Also write the pipeline to FILE, for `beam-sponge explain`.",
