@@ -2,6 +2,7 @@
 
 Those tests ignore test options and fall to the default runner, so the plugin takes its place.
 Workers are threads of the test process, since many tests look at what their DoFns recorded.
+So this process gets the patches of our SDK processes, unless pytest is given --stock-harness.
 A test that runs no pipeline on our service, or names another runner, is not counted.
 """
 
@@ -16,13 +17,19 @@ from apache_beam.options.pipeline_options import PortableOptions
 from apache_beam.runners.direct.direct_runner import SwitchingDirectRunner
 
 import no_downloads
-from beam_sponge import JobError, SpongeRunner
+from beam_sponge import JobError, SpongeRunner, patches
 from beam_sponge.service import PrivateService
 
 _ELSEWHERE = "elsewhere"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--stock-harness", action="store_true", help="do without Sponge's patches")
+
+
 def pytest_configure(config):
+    if not config.option.stock_harness and (misfits := patches.install()):
+        raise pytest.UsageError(misfits)
     # Failures are listed by the ids that exclusions.txt takes.
     config.cwd_relative_nodeid = lambda nodeid: nodeid
     config.pluginmanager.register(_Suites(_read_exclusions()))

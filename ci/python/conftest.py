@@ -12,14 +12,15 @@ from offload_support import Cloud
 from support import Journal, Script, Service
 
 _HERE = Path(__file__).parent
+_ROOT = _HERE.parents[1]
 
 
 def pytest_configure():
     no_downloads.install()
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true",
-        # SDK processes unpickle things from `support`, and from the examples.
-        PYTHONPATH=os.pathsep.join(map(str, [_HERE, _HERE.parents[1] / "examples"])),
+        # SDK processes run this checkout's package, and unpickle from `support` and the examples.
+        PYTHONPATH=os.pathsep.join(map(str, [_ROOT / "sdks/python", _HERE, _ROOT / "examples"])),
         SPONGE_PROFILES="off",
         PIP_NO_INDEX="1",
         PIP_NO_BUILD_ISOLATION="0",  # To pip, 0 means that there is no isolation.

@@ -4,7 +4,6 @@ import collections
 
 import pytest
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
-from apache_beam.runners.worker import statecache
 
 from beam_sponge import state
 
@@ -67,11 +66,3 @@ def test_a_cell_known_to_be_empty_costs_no_request_until_it_is_written(monkeypat
     assert list(handler.blocking_get(CELL, None)) == [1]
     handler.clear(CELL)
     assert list(handler.blocking_get(CELL, None)) == []
-
-
-def test_values_weigh_what_beam_says():
-    shared = bytes(1000)
-    looped = [1.5]
-    looped.append(looped)
-    for value in ([], [1, "two"], [shared, shared], looped, [{"a": (1, 2)}], [len, pytest, int]):
-        assert state.weigh(value) == statecache.get_deep_size(value)

@@ -1,17 +1,25 @@
-"""Quicker forms of small things that Beam's harness does for every element."""
+"""Quicker forms of small things that Beam's harness does for every element.
+
+Each public function applies one of them to this process. `patches` says which fit the installed
+Beam.
+"""
 
 import operator
 from typing import Any
 
 from apache_beam.coders import coder_impl, coders
-from apache_beam.runners import sdf_utils
+from apache_beam.runners.worker import statecache
 from apache_beam.transforms import window
 from apache_beam.utils.timestamp import Timestamp
 
 _MICROS_PER_SECOND = 1_000_000
+_LEAVES = frozenset((int, float, str, bytes))
 
 _init_timestamp = Timestamp.__init__
-_init_estimator = sdf_utils.ThreadsafeWatermarkEstimator.__init__
+
+
+def make_timestamps_quickly() -> None:
+    Timestamp.__init__ = _quick_timestamp
 
 
 def _quick_timestamp(
@@ -26,11 +34,8 @@ def _quick_timestamp(
         _init_timestamp(self, seconds, subseconds, *rest, **named)
 
 
-def _quick_estimator(self: Any, watermark_estimator: Any) -> None:
-    """A source with no watermark takes no lock to ignore a timestamp."""
-    _init_estimator(self, watermark_estimator)
-    if type(watermark_estimator).__qualname__.startswith("NoOpWatermarkEstimatorProvider."):
-        self.observe_timestamp = id
+def code_text_quickly() -> None:
+    coders.StrUtf8Coder._create_impl = _quick_text_coder
 
 
 def _quick_text_coder(self: Any) -> Any:
@@ -38,14 +43,31 @@ def _quick_text_coder(self: Any) -> Any:
     if type(self) is not coders.StrUtf8Coder:
         return coders.Coder._create_impl(self)
     encode = operator.methodcaller("encode", "utf-8")
-    return coder_impl.CallbackCoderImpl(encode, bytes.decode, self.estimate_size)
+    decode = operator.methodcaller("decode", "utf-8")
+    return coder_impl.CallbackCoderImpl(encode, decode, self.estimate_size)
 
 
-def install() -> None:
-    """Applies all this to this process."""
-    Timestamp.__init__ = _quick_timestamp
-    sdf_utils.ThreadsafeWatermarkEstimator.__init__ = _quick_estimator
-    coders.StrUtf8Coder._create_impl = _quick_text_coder
-    # There is one global window, and Beam works its end out again whenever it is named.
+def keep_the_global_window() -> None:
+    """There is one global window, and Beam works its end out again whenever it is named."""
     window.GlobalWindow()
     window.GlobalWindow.__init__ = lambda self: None
+
+
+def weigh_state_quickly() -> None:
+    """Beam lists every loaded module each time that it weighs a value for its cache."""
+    statecache.get_deep_size = _weigh
+
+
+def _weigh(*values: Any) -> int:
+    """The bytes that `values` hold, by Beam's rules. Those stop at modules, classes and code."""
+    seen: set[int] = set()
+    pending = list(values)
+    total = 0
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen and statecache._filter_func(value):
+            seen.add(id(value))
+            total += statecache._size_func(value)
+            if type(value) not in _LEAVES:
+                pending += statecache._get_referents_func(value)
+    return total

@@ -1,8 +1,7 @@
 """Cheaper user state, for the SDK processes that Sponge starts.
 
-Beam's harness waits for each cell's write before it sends the next, asks for state even when
-the request says that the bundle's keys have none, and lists every loaded module each time that
-it weighs a value for its cache.
+Beam's harness waits for each cell's write before it sends the next, and asks for state even
+when the request says that the bundle's keys have none.
 """
 
 import threading
@@ -10,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
-from apache_beam.runners.worker import bundle_processor, sdk_worker, statecache
+from apache_beam.runners.worker import bundle_processor, sdk_worker
 
 
 class _Bundle(threading.local):
@@ -20,7 +19,6 @@ class _Bundle(threading.local):
 
 
 _BUNDLE = _Bundle()
-_LEAVES = frozenset((int, float, str, bytes))
 
 
 class PipelinedState:
@@ -84,23 +82,7 @@ class _SdkWorker(sdk_worker.SdkWorker):
         return super().process_bundle(request, instruction_id)
 
 
-def weigh(*values: Any) -> int:
-    """The bytes that `values` hold, by Beam's rules. Those stop at modules, classes and code."""
-    seen: set[int] = set()
-    pending = list(values)
-    total = 0
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen and statecache._filter_func(value):
-            seen.add(id(value))
-            total += statecache._size_func(value)
-            if type(value) not in _LEAVES:
-                pending += statecache._get_referents_func(value)
-    return total
-
-
 def install() -> None:
     """Applies all this to every harness of this process."""
-    statecache.get_deep_size = weigh
     bundle_processor.FnApiUserStateContext = _StateContext
     sdk_worker.SdkWorker = _SdkWorker

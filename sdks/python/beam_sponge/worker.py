@@ -10,13 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-# Bundles allocate many short-lived containers and few cycles. At CPython's default threshold
-# the collector walks the buffered elements again and again.
-_GC_THRESHOLDS = (50_000, 20, 100)
-
-# The tuning reaches into the harness, so any other release of Beam runs as it comes.
-_TUNED_RELEASES = ("2.77.",)
-
 # Warnings that Beam's harness gives at every start, though nothing is wrong.
 _ROUTINE_WARNINGS = ("No session file found", "No semi_persistent_directory", "Discarding ")
 
@@ -80,13 +73,24 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 def _tune_harness() -> None:
-    from apache_beam.version import __version__
+    from beam_sponge import patches
 
-    if __version__.startswith(_TUNED_RELEASES):
-        from beam_sponge import fanout, shortcuts, state
+    if (warning := patches.install()) and _is_first_to_warn():
+        logging.getLogger("beam_sponge").warning(warning)
+    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+        _keep_idle_dofns()
+    gc.freeze()  # The collector need not walk all imported modules again and again.
 
-        for tuning in (fanout, shortcuts, state):
-            tuning.install()
+
+def _is_first_to_warn() -> bool:
+    """True for one of the workers that a job has on this machine, which share a folder."""
+    folder = os.environ.get("SPONGE_SHARED_DIR") or os.environ.get("SEMI_PERSISTENT_DIRECTORY")
+    if folder:
+        try:
+            Path(folder, "warned").touch(exist_ok=False)
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+    return True
 
 
 def _keep_idle_dofns() -> None:
@@ -100,12 +104,11 @@ def _run_harness(environment: Mapping[str, str]) -> NoReturn:
     import grpc
     from apache_beam.runners.worker import sdk_worker_main
 
-    _tune_harness()
-    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
-        _keep_idle_dofns()
-    log_handler, harness, _ = sdk_worker_main.create_harness(environment)
-    gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
+    from beam_sponge.options import SpongeOptions
+
+    log_handler, harness, options = sdk_worker_main.create_harness(environment)
+    if not options.view_as(SpongeOptions).stock_harness:
+        _tune_harness()
     gc.enable()
 
     if ready_file := os.environ.pop("SPONGE_READY_FILE", None):
