@@ -48,3 +48,12 @@ class ProcessTest(_OnSponge, upstream.PortableRunnerTest):
         yield
         self.assertIn(category.__name__, errors.read_text())
         self.assertRegex(errors.read_text(), pattern)
+
+
+@pytest.mark.conformance
+class PatchedProcessTest(ProcessTest):
+    """With the main module of the processes that SpongeRunner starts."""
+
+    def environment_flags(self):
+        main = "--environment_options=process_variables=SPONGE_PYTHON_MAIN=beam_sponge.worker"
+        return [*super().environment_flags(), main]
