@@ -13,11 +13,12 @@ from apache_beam.options.pipeline_options import PipelineOptions, PortableOption
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_expansion_api_pb2 as expansion_api
 from apache_beam.portability.api import beam_expansion_api_pb2_grpc as expansion_api_grpc
-from apache_beam.transforms.external import ExplicitSchemaTransformPayloadBuilder, ExternalTransform
+from apache_beam.transforms.external import ExplicitSchemaTransformPayloadBuilder
 from apache_beam.typehints import native_type_compatibility
 
 from beam_sponge.connection import connect
 from beam_sponge.options import SpongeOptions
+from beam_sponge.placeholders import Replaceable
 from beam_sponge.program import find_program
 from beam_sponge.service import PrivateService
 
@@ -55,7 +56,7 @@ class ExpansionService:
             if field.type.HasField("array_type") and value is not None:
                 settings[field.name] = [value] if isinstance(value, str) else list(value)
         payload = ExplicitSchemaTransformPayloadBuilder(identifier, schema, **settings)
-        return ExternalTransform(common_urns.schematransform_based_expand.urn, payload, self)
+        return Replaceable(common_urns.schematransform_based_expand.urn, payload, self)
 
     @contextlib.contextmanager
     def _stub(self) -> Iterator[Any]:
