@@ -23,10 +23,9 @@ from apache_beam.portability.api import beam_job_api_pb2_grpc as job_api_grpc
 from apache_beam.portability.api import beam_runner_api_pb2 as runner_api
 from apache_beam.runners.portability import artifact_service
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
-from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import Environment
 
-from beam_sponge import environments
+from beam_sponge import environments, notebooks, placeholders
 from beam_sponge.connection import connect, is_loopback
 from beam_sponge.options import SpongeOptions
 from beam_sponge.progress import ProgressLine
@@ -36,7 +35,7 @@ from beam_sponge.service import PrivateService
 _STATE_CACHE_MB = 100
 
 
-class SpongeRunner(PipelineRunner):
+class SpongeRunner(notebooks.NotebookRunner):
     """Runs a pipeline on the service at ``--job_endpoint``, or else on a private one."""
 
     def default_environment(self, options: PipelineOptions) -> Environment:
@@ -46,6 +45,7 @@ class SpongeRunner(PipelineRunner):
     def run_portable_pipeline(
         self, pipeline: runner_api.Pipeline, options: PipelineOptions
     ) -> SpongeResult:
+        placeholders.expand_all(pipeline, options)
         options = _job_options(options)
         sponge = options.view_as(SpongeOptions)
         endpoint = options.view_as(PortableOptions).job_endpoint
@@ -74,7 +74,8 @@ class SpongeRunner(PipelineRunner):
                 spreads=lambda: bool(offers() & other_machines),
             )
             if sponge.save_pipeline:
-                Path(sponge.save_pipeline).write_bytes(pipeline.SerializeToString())
+                saved = environments.without_secrets(pipeline)
+                Path(sponge.save_pipeline).write_bytes(saved.SerializeToString())
             credentials = sponge if endpoint else None
             if not endpoint:
                 private = PrivateService(sponge.sponge_slots, local_cloud=sponge.local_cloud)
