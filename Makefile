@@ -24,11 +24,11 @@ DEV_CARGO := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
 	OPENSSL_NO_VENDOR=$(shell pkg-config --exists openssl 2>/dev/null && echo 1 || echo 0) cargo
 
 .NOTPARALLEL:
-.PHONY: build demo test lint test-rust test-python test-java test-go test-aws test-nexmark conformance \
-	conformance-python conformance-java conformance-go conformance-workers package-test chaos bench \
+.PHONY: build demo test lint test-rust test-python test-newest test-java test-go test-aws test-nexmark conformance \
+	conformance-python conformance-newest conformance-java conformance-go conformance-workers package-test chaos bench \
 	bench-batch bench-scale bench-paths bench-native bench-schedule bench-order burst nexmark nexmark-peers \
 	venv dev-build setup setup-java setup-go setup-aws \
-	setup-burst setup-nexmark setup-kafka fuzz
+	setup-burst setup-nexmark setup-kafka setup-newest fuzz
 
 build:
 	cargo build --locked --release --all-features --bin beam-sponge
@@ -45,11 +45,11 @@ demo: venv
 	@echo; echo "== A live stream of sensor readings, averaged in windows of two seconds"
 	$(SPONGE_PYTHON) examples/streaming_sensors.py --runner=beam_sponge.SpongeRunner
 
-test: setup lint test-rust test-python test-java test-go test-aws test-nexmark
+test: setup lint test-rust test-python test-newest test-java test-go test-aws test-nexmark
 
 # Downloads go on beside the build.
 setup:
-	$(MAKE) $(SETUPS) setup-kafka & $(MAKE) dev-build; built=$$?; wait $$! && exit $$built
+	$(MAKE) $(SETUPS) setup-kafka setup-newest & $(MAKE) dev-build; built=$$?; wait $$! && exit $$built
 
 lint: $(SETUPS) dev-build
 	cargo fmt --all --check
@@ -71,6 +71,10 @@ test-python: venv setup-kafka dev-build
 	$(PYTEST) -m "not conformance and not chaos" --numprocesses=2 --dist=loadscope
 	ci/python/beam-suites quick
 
+# The other targets use the oldest Beam that Sponge supports.
+test-newest: setup-newest dev-build
+	ci/newest-python/run quick
+
 test-java: setup-java dev-build
 	ci/java/run quick
 
@@ -83,11 +87,14 @@ test-aws: setup-aws dev-build
 test-nexmark: setup-nexmark dev-build
 	$(NEXMARK_SUITE) check --queries q0 --modes batch
 
-conformance: conformance-python conformance-java conformance-go conformance-workers
+conformance: conformance-python conformance-newest conformance-java conformance-go conformance-workers
 
 conformance-python: $(VENV)/installed-page setup-kafka dev-build
 	$(PYTEST) -m "not chaos"
 	ci/python/beam-suites full
+
+conformance-newest: setup-newest setup-kafka dev-build
+	ci/newest-python/run full
 
 conformance-java: setup-java dev-build
 	ci/java/run full
@@ -167,6 +174,9 @@ setup-java: venv
 
 setup-go: venv
 	ci/go/run setup
+
+setup-newest: venv
+	ci/newest-python/run setup
 
 setup-kafka:
 	ci/kafka/run setup
