@@ -70,12 +70,16 @@ PATCHES = (
             ],
             "runners/worker/sdk_worker.py": [
                 "CachingStateHandler",
+                "GrpcStateHandler.append_raw",
+                "GrpcStateHandler.clear",
+                "GrpcStateHandler.get_raw",
+                "GrpcStateHandlerFactory.create_state_handler",
                 "SdkHarness.create_worker",
                 "SdkWorker.do_instruction",
                 "_Future",
             ],
         },
-        fits={"34ca5b699de5", "0f951d0dfc01", "09c4f3d9e119"},
+        fits={"1968ac47ed91", "8bacbd724067", "ceafc12d8ecf"},
     ),
     Patch(
         "weighing of cached state",

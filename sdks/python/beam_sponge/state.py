@@ -15,10 +15,47 @@ from apache_beam.runners.worker import bundle_processor, sdk_worker
 class _Bundle(threading.local):
     """The bundle that this thread is processing."""
 
-    has_no_state = False
+    # If it began with no state, the cells that it has written since.
+    written: set[bytes] | None = None
+
+    def knows_empty(self, state_key: fn_api.StateKey) -> bool:
+        return (
+            self.written is not None
+            and state_key.HasField("bag_user_state")
+            and state_key.SerializeToString() not in self.written
+        )
 
 
 _BUNDLE = _Bundle()
+
+
+class _SdkWorker(sdk_worker.SdkWorker):
+    def process_bundle(self, request: fn_api.ProcessBundleRequest, instruction_id: str) -> Any:
+        _BUNDLE.written = set() if request.has_no_state else None
+        try:
+            return super().process_bundle(request, instruction_id)
+        finally:
+            _BUNDLE.written = None
+
+
+class _StateClient(sdk_worker.GrpcStateHandler):
+    """Answers for the runner about empty cells. Beam's cache is above it, and sees no change."""
+
+    def get_raw(self, state_key: fn_api.StateKey, continuation_token: bytes | None = None) -> Any:
+        if _BUNDLE.knows_empty(state_key):
+            return b"", b""
+        return super().get_raw(state_key, continuation_token)
+
+    def append_raw(self, state_key: fn_api.StateKey, data: bytes) -> Any:
+        if _BUNDLE.written is not None:
+            _BUNDLE.written.add(state_key.SerializeToString())
+        return super().append_raw(state_key, data)
+
+    def clear(self, state_key: fn_api.StateKey) -> Any:
+        return _SUCCESS if _BUNDLE.knows_empty(state_key) else super().clear(state_key)
+
+
+_SUCCESS = sdk_worker._Future().set(fn_api.StateResponse())
 
 
 class PipelinedState:
@@ -30,40 +67,23 @@ class PipelinedState:
     def __init__(self, handler: sdk_worker.CachingStateHandler) -> None:
         self._handler = handler
         self._writes: list[Any] = []
-        self._written: set[bytes] = set()
-        self._done = sdk_worker._Future.done()
-
-    def blocking_get(self, state_key: fn_api.StateKey, coder: Any) -> Any:
-        if self._is_known_empty(state_key):
-            return ()
-        return self._handler.blocking_get(state_key, coder)
+        self.blocking_get = handler.blocking_get
 
     def extend(self, state_key: fn_api.StateKey, coder: Any, elements: Iterable[Any]) -> Any:
-        if _BUNDLE.has_no_state:
-            self._written.add(state_key.SerializeToString())
         self._writes.append(self._handler.extend(state_key, coder, elements))
-        return self._done
+        return _SUCCESS
 
     def clear(self, state_key: fn_api.StateKey) -> Any:
-        if not self._is_known_empty(state_key):
-            self._writes.append(self._handler.clear(state_key))
-        return self._done
+        self._writes.append(self._handler.clear(state_key))
+        return _SUCCESS
 
     def flush(self) -> None:
         """Waits for the bundle's writes. Raises if the runner refused one."""
         writes, self._writes = self._writes, []
-        self._written.clear()
         # Once the last is answered all are, so this thread sleeps only once.
         for write in reversed(writes):
             if error := write.get().error:
                 raise RuntimeError(error)
-
-    def _is_known_empty(self, state_key: fn_api.StateKey) -> bool:
-        return (
-            _BUNDLE.has_no_state
-            and state_key.HasField("bag_user_state")
-            and state_key.SerializeToString() not in self._written
-        )
 
 
 class _StateContext(bundle_processor.FnApiUserStateContext):
@@ -76,13 +96,8 @@ class _StateContext(bundle_processor.FnApiUserStateContext):
         self._pipelined.flush()
 
 
-class _SdkWorker(sdk_worker.SdkWorker):
-    def process_bundle(self, request: fn_api.ProcessBundleRequest, instruction_id: str) -> Any:
-        _BUNDLE.has_no_state = request.has_no_state
-        return super().process_bundle(request, instruction_id)
-
-
 def install() -> None:
     """Applies all this to every harness of this process."""
     bundle_processor.FnApiUserStateContext = _StateContext
+    sdk_worker.GrpcStateHandler = _StateClient
     sdk_worker.SdkWorker = _SdkWorker
