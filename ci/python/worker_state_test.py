@@ -9,7 +9,7 @@ import pytest
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
 from apache_beam.runners.worker import sdk_worker, statecache
 
-from beam_sponge import state
+from beam_sponge import shortcuts, state
 
 CELLS = [fn_api.StateKey(bag_user_state={"user_state_id": "cell", "key": k}) for k in (b"a", b"b")]
 CELL = CELLS[0]
@@ -83,6 +83,8 @@ def test_a_cell_known_to_be_empty_costs_no_request_until_it_is_written(monkeypat
 
 @pytest.mark.parametrize("cache_bytes", [0, 200, 1 << 20])
 def test_any_use_of_state_reads_and_leaves_what_it_does_in_beam(monkeypatch, cache_bytes):
+    monkeypatch.setattr(statecache, "get_deep_size", shortcuts._weigh)  # Beam's takes milliseconds.
+
     def play(seed, runner, handler):
         rng, seen = random.Random(seed), []
         for bundle in range(4):
