@@ -1,8 +1,7 @@
 """Cheaper user state, for the SDK processes that Sponge starts.
 
-Beam's harness waits for each cell's write before it sends the next, asks for state even when
-the request says that the bundle's keys have none, and lists every loaded module each time that
-it weighs a value for its cache.
+Beam's harness waits for each cell's write before it sends the next, and asks for state even
+when the request says that the bundle's keys have none.
 """
 
 import threading
@@ -10,17 +9,53 @@ from collections.abc import Iterable
 from typing import Any
 
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
-from apache_beam.runners.worker import bundle_processor, sdk_worker, statecache
+from apache_beam.runners.worker import bundle_processor, sdk_worker
 
 
 class _Bundle(threading.local):
     """The bundle that this thread is processing."""
 
-    has_no_state = False
+    # If it began with no state, the cells that it has written since.
+    written: set[bytes] | None = None
+
+    def knows_empty(self, state_key: fn_api.StateKey) -> bool:
+        return (
+            self.written is not None
+            and state_key.HasField("bag_user_state")
+            and state_key.SerializeToString() not in self.written
+        )
 
 
 _BUNDLE = _Bundle()
-_LEAVES = frozenset((int, float, str, bytes))
+
+
+class _SdkWorker(sdk_worker.SdkWorker):
+    def process_bundle(self, request: fn_api.ProcessBundleRequest, instruction_id: str) -> Any:
+        _BUNDLE.written = set() if request.has_no_state else None
+        try:
+            return super().process_bundle(request, instruction_id)
+        finally:
+            _BUNDLE.written = None
+
+
+class _StateClient(sdk_worker.GrpcStateHandler):
+    """Answers for the runner about empty cells. Beam's cache is above it, and sees no change."""
+
+    def get_raw(self, state_key: fn_api.StateKey, continuation_token: bytes | None = None) -> Any:
+        if _BUNDLE.knows_empty(state_key):
+            return b"", b""
+        return super().get_raw(state_key, continuation_token)
+
+    def append_raw(self, state_key: fn_api.StateKey, data: bytes) -> Any:
+        if _BUNDLE.written is not None:
+            _BUNDLE.written.add(state_key.SerializeToString())
+        return super().append_raw(state_key, data)
+
+    def clear(self, state_key: fn_api.StateKey) -> Any:
+        return _SUCCESS if _BUNDLE.knows_empty(state_key) else super().clear(state_key)
+
+
+_SUCCESS = sdk_worker._Future().set(fn_api.StateResponse())
 
 
 class PipelinedState:
@@ -32,40 +67,23 @@ class PipelinedState:
     def __init__(self, handler: sdk_worker.CachingStateHandler) -> None:
         self._handler = handler
         self._writes: list[Any] = []
-        self._written: set[bytes] = set()
-        self._done = sdk_worker._Future.done()
-
-    def blocking_get(self, state_key: fn_api.StateKey, coder: Any) -> Any:
-        if self._is_known_empty(state_key):
-            return ()
-        return self._handler.blocking_get(state_key, coder)
+        self.blocking_get = handler.blocking_get
 
     def extend(self, state_key: fn_api.StateKey, coder: Any, elements: Iterable[Any]) -> Any:
-        if _BUNDLE.has_no_state:
-            self._written.add(state_key.SerializeToString())
         self._writes.append(self._handler.extend(state_key, coder, elements))
-        return self._done
+        return _SUCCESS
 
     def clear(self, state_key: fn_api.StateKey) -> Any:
-        if not self._is_known_empty(state_key):
-            self._writes.append(self._handler.clear(state_key))
-        return self._done
+        self._writes.append(self._handler.clear(state_key))
+        return _SUCCESS
 
     def flush(self) -> None:
         """Waits for the bundle's writes. Raises if the runner refused one."""
         writes, self._writes = self._writes, []
-        self._written.clear()
         # Once the last is answered all are, so this thread sleeps only once.
         for write in reversed(writes):
             if error := write.get().error:
                 raise RuntimeError(error)
-
-    def _is_known_empty(self, state_key: fn_api.StateKey) -> bool:
-        return (
-            _BUNDLE.has_no_state
-            and state_key.HasField("bag_user_state")
-            and state_key.SerializeToString() not in self._written
-        )
 
 
 class _StateContext(bundle_processor.FnApiUserStateContext):
@@ -78,29 +96,8 @@ class _StateContext(bundle_processor.FnApiUserStateContext):
         self._pipelined.flush()
 
 
-class _SdkWorker(sdk_worker.SdkWorker):
-    def process_bundle(self, request: fn_api.ProcessBundleRequest, instruction_id: str) -> Any:
-        _BUNDLE.has_no_state = request.has_no_state
-        return super().process_bundle(request, instruction_id)
-
-
-def weigh(*values: Any) -> int:
-    """The bytes that `values` hold, by Beam's rules. Those stop at modules, classes and code."""
-    seen: set[int] = set()
-    pending = list(values)
-    total = 0
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen and statecache._filter_func(value):
-            seen.add(id(value))
-            total += statecache._size_func(value)
-            if type(value) not in _LEAVES:
-                pending += statecache._get_referents_func(value)
-    return total
-
-
 def install() -> None:
     """Applies all this to every harness of this process."""
-    statecache.get_deep_size = weigh
     bundle_processor.FnApiUserStateContext = _StateContext
+    sdk_worker.GrpcStateHandler = _StateClient
     sdk_worker.SdkWorker = _SdkWorker
