@@ -111,7 +111,7 @@ conformance-workers: setup-java setup-go dev-build
 	MODES="batch streaming" ci/java/run full '^(?!.*testWithShardedKeyInGlobalWindow)'
 	ci/go/run full
 
-package-test: venv
+package-test: venv setup-kafka
 	CARGO_TARGET_DIR=$(TARGET) ci/package-test
 
 chaos: export SPONGE_WEED := $(WEED)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,16 @@ _HERE = Path(__file__).parent
 _ROOT = _HERE.parents[1]
 
 
-def pytest_configure():
+def pytest_configure(config):
     no_downloads.install()
+    state = tempfile.TemporaryDirectory(prefix="sponge-state-")
+    config.add_cleanup(state.cleanup)
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true",
         # SDK processes run this checkout's package, and unpickle from `support` and the examples.
         PYTHONPATH=os.pathsep.join(map(str, [_ROOT / "sdks/python", _HERE, _ROOT / "examples"])),
         SPONGE_PROFILES="off",
+        XDG_STATE_HOME=state.name,  # Streams stay out of their user's store.
         PIP_NO_INDEX="1",
         PIP_NO_BUILD_ISOLATION="0",  # To pip, 0 means that there is no isolation.
     )

@@ -202,6 +202,7 @@ class Script:
         self.temp = root / "temp"
         self.folder.mkdir()
         self.temp.mkdir()
+        self.python = sys.executable
         self._mark = uuid.uuid4().hex
         self.env = {**os.environ, "TMPDIR": str(self.temp), "SCRIPT_MARK": self._mark}
         self.env.pop("PYTHONUNBUFFERED", None)
@@ -218,7 +219,7 @@ class Script:
         main = self.folder / "main.py"
         main.write_text(textwrap.dedent(self._PRELUDE) + textwrap.dedent(body))
         return subprocess.Popen(
-            [sys.executable, main, "--runner=beam_sponge.SpongeRunner", *flags],
+            [self.python, main, "--runner=beam_sponge.SpongeRunner", *flags],
             env=self.env,
             text=True,
             start_new_session=True,

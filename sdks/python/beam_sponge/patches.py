@@ -95,6 +95,12 @@ PATCHES = (
         fits={"df2a3ceb590a"},
     ),
     Patch(
+        "constant side inputs",
+        "beam_sponge.side_inputs:install",
+        relies_on={"runners/worker/bundle_processor.py": ["StateBackedSideInputMap"]},
+        fits={"ec73525ead11"},
+    ),
+    Patch(
         "timestamps",
         "beam_sponge.shortcuts:make_timestamps_quickly",
         relies_on={"utils/timestamp.py": ["Timestamp.__init__"]},

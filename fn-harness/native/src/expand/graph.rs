@@ -119,6 +119,13 @@ impl<'a> Graph<'a> {
         Ok(())
     }
 
+    /// Annotates the step that was added last. Unlike those of the whole transform, every SDK passes this on.
+    pub fn annotate_step(&mut self, key: &str, text: String) {
+        if let Some(step) = self.steps.last().and_then(|id| self.components.transforms.get_mut(id)) {
+            step.annotations.insert(key.into(), text.into());
+        }
+    }
+
     fn id(&self, name: &str) -> String {
         format!("{}:{name}", self.namespace)
     }

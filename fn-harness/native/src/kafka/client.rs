@@ -196,6 +196,10 @@ impl Cluster {
         Self::new(properties.into_iter().flatten().chain([("bootstrap.servers".into(), servers)]).collect())
     }
 
+    pub fn servers(&self) -> &str {
+        self.get("bootstrap.servers").unwrap_or_default()
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
@@ -219,7 +223,7 @@ impl Cluster {
         let own = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let all = common.into_iter().chain(defaults.iter().copied()).chain(own).chain(fixed.iter().copied());
         let config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let servers = self.get("bootstrap.servers").unwrap_or_default().into();
+        let servers = self.servers().into();
         Ok(Client { inner: Some(config.create_with_context(Troubles::default())?), servers })
     }
 

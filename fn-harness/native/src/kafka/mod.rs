@@ -33,7 +33,7 @@ use crate::sql::{Scope, parse_schema};
 use client::Cluster;
 use messages::Shape;
 use sink::{Destination, Sink};
-use source::{Settings, Start, Timing, Topics};
+use source::{Settings, Start, Timing};
 use watermark::Policy;
 
 fn now() -> Millis {
@@ -105,7 +105,8 @@ impl Transform for ReadKafka {
             intake: Intake::new(schema, self.timestamp.as_deref(), self.error_output)?,
         };
         settings.check_replay(graph)?;
-        graph.source(settings.is_bounded, &settings.intake.forms(), Topics::new(settings))
+        let (is_bounded, forms) = (settings.is_bounded, settings.intake.forms());
+        settings.add_source(graph, |graph, topics| graph.source(is_bounded, &forms, topics))
     }
 }
 
@@ -185,8 +186,11 @@ impl Transform for WriteKafka {
             (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),
             (None, Some(_)) | (_, Some(0)) => bail!("shards needs a transactional_id, and cannot be 0"),
             (Some(id), shards) => {
-                let committer = transactions::Committer::new(destination, id);
-                write_once(graph, &pairs, shards.unwrap_or(2).min(sponge_coders::KEY_GROUPS), committer, series)
+                let position = format!("Kafka transactions {id:?} at {:?}", destination.cluster.servers());
+                let (committer, shards) = (transactions::Committer::new(destination, id), shards.unwrap_or(2));
+                let outputs = write_once(graph, &pairs, shards.min(sponge_coders::KEY_GROUPS), committer, series)?;
+                graph.annotate_step(sponge_proto::urns::annotation::COMMITS, position);
+                Ok(outputs)
             }
         }
     }

@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 use sponge_coders::time::{self, Millis};
+use sponge_proto::urns::annotation;
 
 use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in, one};
 use super::feed::Feed;
@@ -21,7 +22,7 @@ use super::now;
 use super::partition::{Position, VERSION};
 use super::scout::{Scout, Survey};
 use super::watermark::{Estimator, Policy};
-use crate::expand::Graph;
+use crate::expand::{Graph, Outputs};
 use crate::frame::{Frame, Place};
 use crate::records::{Intake, Records};
 use crate::run::{Context, Permanent, Residual, Source};
@@ -65,6 +66,22 @@ impl Settings {
     pub fn check_replay(&self, graph: &Graph<'_>) -> Result<()> {
         graph.replays_unless(matches!(self.start, Start::Latest), "it starts at the latest offset")?;
         graph.replays_unless(self.timing == Timing::Arrival, "its records have the time at which they are read")
+    }
+
+    /// Adds the source with `add`, and tells the service what it reads and commits, by which a rerun is known.
+    pub fn add_source(
+        self,
+        graph: &mut Graph<'_>,
+        add: impl FnOnce(&mut Graph<'_>, Topics) -> Result<Outputs>,
+    ) -> Result<Outputs> {
+        let reads = format!("the topics {:?}", self.topics);
+        let group = self.cluster.get("group.id").filter(|_| self.commits);
+        let position = |group, topic| format!("Kafka group {group:?} of {topic:?} at {:?}\n", self.cluster.servers());
+        let commits = group.map(|group| self.topics.iter().map(|topic| position(group, topic)).collect());
+        let outputs = add(graph, Topics::new(self))?;
+        graph.annotate_step(annotation::READS, reads);
+        commits.into_iter().for_each(|commits| graph.annotate_step(annotation::COMMITS, commits));
+        Ok(outputs)
     }
 
     /// Where to go on if a partition, which has the offsets from `low` to `high`, lacks the one that is `next`.

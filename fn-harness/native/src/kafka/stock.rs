@@ -9,7 +9,7 @@ use super::checked;
 use super::client::Cluster;
 use super::messages::Shape;
 use super::sink::{Destination, Sink};
-use super::source::{Settings, Start, Timing, Topics};
+use super::source::{Settings, Start, Timing};
 use super::watermark::Policy;
 use crate::expand::{Form, Graph, Outputs, Transform};
 use crate::records::Intake;
@@ -92,14 +92,14 @@ impl<const WITH_METADATA: bool> Transform for StockRead<WITH_METADATA> {
         settings.check_replay(graph)?;
         let is_limited = self.max_num_records.is_some() || self.max_read_time.is_some();
         graph.replays_unless(is_limited, "a limit takes whichever records come first")?;
-        let (mut forms, topics) = (settings.intake.forms(), Topics::new(settings));
+        let mut forms = settings.intake.forms();
         if !WITH_METADATA {
             forms[0].1 = Form::NullablePairs;
         }
-        match (self.max_num_records, self.max_read_time) {
+        settings.add_source(graph, |graph, topics| match (self.max_num_records, self.max_read_time) {
             (None, None) => graph.source(false, &forms, topics),
             (records, seconds) => graph.source(true, &forms, super::limited::Limited { topics, records, seconds }),
-        }
+        })
     }
 }
 
