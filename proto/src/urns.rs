@@ -99,6 +99,8 @@ pub mod native {
     /// Says that its transforms were expanded for deterministic mode.
     pub const DETERMINISTIC: &str = "sponge:capability:deterministic:v1";
     pub const STEP: &str = "sponge:native:step:v1";
+    /// Tags the input of a group or a stateful step that begins with one pair of empty byte strings.
+    pub const SEEDED: &str = "sponge:native:seeded:v1";
 }
 
 /// Capabilities of SDKs and runners.

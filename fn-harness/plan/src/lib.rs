@@ -66,6 +66,8 @@ pub struct Task {
     pub route: Option<Route>,
     /// Whether its input must be in a checkpoint before it is processed.
     pub stable_input: bool,
+    /// Whether its input begins with a pair of empty byte strings. Like an impulse, that is not sent again on a restore.
+    pub seeded: bool,
     /// What an update must leave as it is.
     pub facts: Facts,
 }

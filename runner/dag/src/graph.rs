@@ -35,6 +35,8 @@ pub struct Dag {
     pub(crate) spread: HashMap<String, String>,
     /// The ids of the combiners whose partial combine does not pay.
     pub(crate) uncombined: HashSet<String>,
+    /// The ids of the vertices that begin with an empty pair.
+    pub(crate) seeded: HashSet<String>,
     /// Whether routers have been inserted.
     pub(crate) routed: bool,
     /// Whether it has a `TestStream`. Known once it is `routed`.

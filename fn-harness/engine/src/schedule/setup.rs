@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sponge_coders::{BatchBuilder, Pane, Row, Window, time};
+use sponge_coders::{BatchBuilder, KEY_GROUPS, Pane, Row, Window, key_group, time};
 use sponge_plan::{Operator, Plan, TaskId};
 use sponge_windows::Clocks;
 use tokio::sync::mpsc;
@@ -22,6 +22,9 @@ use crate::layout::{Layout, Shape};
 use crate::metrics::Progress;
 use crate::step::Item;
 
+/// As Beam encodes a byte string of length 0.
+const EMPTY_BYTES: &[u8] = &[0];
+
 impl Scheduler {
     pub fn new(plan: &Plan, job: Arc<Job>, durable: Option<Durable>, elastic: Option<Elastic>) -> Self {
         let shape = Shape::of(&job);
@@ -35,7 +38,10 @@ impl Scheduler {
             let router = task.route.zip(environment).filter(|_| elastic.is_some());
             let mut lanes: Vec<_> = (0..lanes).map(|lane| Lane::new(Keeper::new(&context, lane, None))).collect();
             if let Operator::Impulse = task.operator {
-                impulse().into_iter().for_each(|item| lanes[0].push(item.queued(context.space())));
+                impulse(&[]).into_iter().for_each(|item| lanes[0].push(item.queued(context.space())));
+            } else if task.seeded {
+                let lane = key_group(EMPTY_BYTES) * lanes.len() / KEY_GROUPS;
+                impulse(EMPTY_BYTES).into_iter().for_each(|item| lanes[lane].push(item.queued(context.space())));
             }
             tasks.push(Task {
                 context,
@@ -95,10 +101,10 @@ impl Scheduler {
     }
 }
 
-fn impulse() -> Option<Item> {
+fn impulse(key: &[u8]) -> Option<Item> {
     let mut impulse = BatchBuilder::default();
     let (timestamp, windows) = (time::MIN, Window::GLOBAL_LIST);
-    impulse.push(Row { key: &[], value: &[0], timestamp, windows, pane: Pane::NO_FIRING });
+    impulse.push(Row { key, value: EMPTY_BYTES, timestamp, windows, pane: Pane::NO_FIRING });
     impulse.finish().map(|batch| Item { batch, stamp: time::MIN })
 }
 

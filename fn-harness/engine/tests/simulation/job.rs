@@ -80,7 +80,7 @@ pub fn plan() -> Plan {
     ];
     let task = |(id, (input, output, operator)): (usize, (_, Option<_>, _))| {
         let (name, outputs, facts) = (id.to_string(), output.into_iter().collect(), Default::default());
-        Task { name, input, outputs, bounded: id < 2, operator, route: None, stable_input: false, facts }
+        Task { name, input, outputs, bounded: id < 2, operator, route: None, stable_input: false, seeded: false, facts }
     };
     let plain = || pairs(Shape::Prefixed);
     let codecs = [ElementCodec::global(Header::Full, Shape::Prefixed), plain(), plain(), plain(), groups()];

@@ -80,7 +80,8 @@ impl Lowering<'_> {
         let outputs = vertex.outputs.iter().map(|port| self.wire(port.collection).channel).collect();
         let bounded = self.dag.is_bounded(vertex);
         let (name, stable_input, facts) = (vertex.name.clone(), facts::needs_stable_input(vertex), self.facts(vertex));
-        self.plan.tasks.push(Task { name, input, outputs, bounded, operator, route, stable_input, facts });
+        let seeded = self.dag.seeded.contains(&vertex.id);
+        self.plan.tasks.push(Task { name, input, outputs, bounded, operator, route, stable_input, seeded, facts });
         Ok(())
     }
 

@@ -43,6 +43,7 @@ impl Lowering<'_> {
             operator: Operator::Gate(Arc::new(Gate { sides, allowed_lateness })),
             route: None,
             stable_input: false,
+            seeded: false,
             facts: self.facts_of_input(stage.input()),
         });
         gated
@@ -65,6 +66,7 @@ impl Lowering<'_> {
             operator: Operator::View(View { strategy: self.dag.windowing(collection).strategy.clone() }),
             route: None,
             stable_input: false,
+            seeded: false,
             facts,
         });
         self.plan.tasks.len() - 1

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use sponge_plan::{Sdk, standard_window_fn};
 use sponge_proto::pipeline::{self as pb, state_spec::Spec};
-use sponge_proto::urns::{side_input, transform as urn, user_state};
+use sponge_proto::urns::{native, side_input, transform as urn, user_state};
 use sponge_windows::Merging;
 
 use super::Translator;
@@ -114,6 +114,7 @@ impl<'a> Translator<'a> {
         let spread = proto.annotations.get(profile::SPREAD);
         self.dag.spread.extend(spread.map(|tag| (id.into(), String::from_utf8_lossy(tag).into())));
         self.dag.uncombined.extend(proto.annotations.contains_key(profile::NO_PRECOMBINE).then(|| id.into()));
+        self.dag.seeded.extend(proto.inputs.contains_key(native::SEEDED).then(|| id.into()));
         self.dag.vertices.push(vertex);
         Ok(true)
     }
