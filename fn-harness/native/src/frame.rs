@@ -10,6 +10,8 @@ use bytes::Bytes;
 use sponge_coders::time::Millis;
 use sponge_coders::{Pane, Window};
 
+use crate::run::Permanent;
+
 /// The rows that sources and operators aim for in a frame.
 pub(crate) const FRAME_ROWS: usize = 32 << 10;
 
@@ -143,7 +145,8 @@ pub(crate) fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if column.data_type() == to {
         return Ok(column.clone());
     }
-    Ok(compute::cast_with_options(column, to, &CastOptions { safe: false, ..Default::default() })?)
+    let options = CastOptions { safe: false, ..Default::default() };
+    Ok(compute::cast_with_options(column, to, &options).map_err(|error| Permanent(error.to_string()))?)
 }
 
 /// A batch whose columns have no names.

@@ -10,6 +10,7 @@ use prost::Message;
 use sponge_proto::pipeline::{self as pb, is_bounded, merge_status, state_spec, trigger::Trigger};
 use sponge_proto::urns::{coder, env, native, requirement, transform, user_state, window_fn};
 
+use super::triggers::counts;
 use super::{OUTPUT, Recipe};
 use crate::rows::beam_schema;
 use crate::run::{Layout, Source, Step};
@@ -111,6 +112,11 @@ impl<'a> Graph<'a> {
     /// Whether the job must give the same output for the same input.
     pub fn is_deterministic(&self) -> bool {
         self.recipe.is_deterministic
+    }
+
+    /// Whether a job is taking out a step of a transform that was expanded earlier, perhaps by another release.
+    pub(super) fn is_rebuilding(&self) -> bool {
+        !self.recipe.step.is_empty()
     }
 
     /// Refuses a source that cannot give the same rows again, if the job needs that.
@@ -319,6 +325,13 @@ impl<'a> Graph<'a> {
         }
         let is_alike = |other: &Stream| other.strategy.window_fn == first.strategy.window_fn;
         ensure!(rest.iter().all(is_alike), "its inputs have different windows. Give them the same");
+        let allows_more = |other: &Stream| {
+            other.takes_late_rows() && other.strategy.allowed_lateness > first.strategy.allowed_lateness
+        };
+        self.refuse_if(
+            rest.iter().any(allows_more),
+            "its inputs allow different lateness, so it would drop rows that one allows. Give them the same",
+        )?;
         let like = Stream { is_bounded: inputs.iter().all(|input| input.is_bounded), ..first.clone() };
         Self::only(self.add("Flatten", spec(transform::FLATTEN, ()), inputs, &like, &[(OUTPUT, Form::Pairs)])?)
     }
@@ -332,7 +345,7 @@ impl<'a> Graph<'a> {
             "its input has no end and no windows, so it would never emit. Put the input into windows"
         );
         ensure!(
-            !counts(&trigger),
+            !counts(Some(&trigger)),
             "a trigger cannot count rows that travel in batches. Aggregate has windows by count"
         );
         ensure!(
@@ -346,6 +359,16 @@ impl<'a> Graph<'a> {
         };
         let group = spec(transform::GROUP_BY_KEY, ());
         Self::only(self.add("Group", group, std::slice::from_ref(packs), &like, &[(OUTPUT, Form::Groups)])?)
+    }
+
+    /// Makes the step that was just added run even if its input, the `pairs`, is empty: it gets a *seed*, a pair with an
+    /// empty key and value. As with Beam's global combiners, that is for the global window, and needs an end.
+    pub fn seed_last_step(&mut self, pairs: &Stream) {
+        let last = self.steps.last().and_then(|id| self.components.transforms.get_mut(id));
+        if let Some(step) = last.filter(|_| pairs.is_bounded && pairs.is_global()) {
+            // A tag says so, since Python drops the annotations of the steps that a service has expanded.
+            step.inputs = [(native::SEEDED.into(), pairs.id.clone())].into();
+        }
     }
 
     /// Folds each group into one pack. The engine also does that early, as packs pile up.
@@ -385,20 +408,5 @@ impl<'a> Graph<'a> {
         self.requirements.insert(requirement::STATEFUL);
         self.requirements.extend(requires_stable_input.then_some(requirement::STABLE_INPUT));
         self.add(name, spec(transform::PARDO, payload), std::slice::from_ref(pairs), pairs, forms)
-    }
-}
-
-/// Whether it waits for more than one element anywhere.
-fn counts(trigger: &pb::Trigger) -> bool {
-    let any = |parts: &[&Option<Box<pb::Trigger>>]| parts.iter().any(|part| part.as_deref().is_some_and(counts));
-    match &trigger.trigger {
-        Some(Trigger::ElementCount(count)) => count.element_count > 1,
-        Some(Trigger::AfterAll(all)) => all.subtriggers.iter().any(counts),
-        Some(Trigger::AfterAny(any)) => any.subtriggers.iter().any(counts),
-        Some(Trigger::AfterEach(each)) => each.subtriggers.iter().any(counts),
-        Some(Trigger::AfterEndOfWindow(end)) => any(&[&end.early_firings, &end.late_firings]),
-        Some(Trigger::OrFinally(or)) => any(&[&or.main, &or.finally]),
-        Some(Trigger::Repeat(repeat)) => any(&[&repeat.subtrigger]),
-        _ => false,
     }
 }

@@ -5,9 +5,11 @@
 
 mod config;
 mod graph;
+mod triggers;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use prost::Message;
 use sponge_proto::expansion_api::{
     DiscoverSchemaTransformResponse, ExpansionRequest, ExpansionResponse, SchemaTransformConfig,
@@ -50,6 +52,17 @@ struct Recipe {
     step: String,
     #[prost(bool, tag = "7")]
     is_deterministic: bool,
+    /// What `now()` gives in a bounded transform that calls it, in microseconds.
+    #[prost(int64, optional, tag = "8")]
+    fixed_time: Option<i64>,
+}
+
+impl Recipe {
+    fn build(&self, graph: &mut Graph<'_>) -> Result<(Outputs, sql::Dependencies)> {
+        let (build, time) = (builder(&self.identifier)?, self.fixed_time.and_then(DateTime::from_timestamp_micros));
+        let (outputs, dependencies) = sql::with_clock(time, || build(&self.config, graph));
+        Ok((outputs?, dependencies))
+    }
 }
 
 type Build = fn(&str, &mut Graph<'_>) -> Result<Outputs>;
@@ -134,7 +147,7 @@ fn try_expand(request: ExpansionRequest) -> Result<ExpansionResponse> {
         let payload = pb::ExternalConfigurationPayload::decode(spec.payload)?;
         (spec.urn, payload.schema, payload.payload)
     };
-    let recipe = Recipe {
+    let mut recipe = Recipe {
         version: RECIPE_VERSION,
         config: config::to_json(&schema.unwrap_or_default(), &row).context("its configuration")?,
         inputs: inputs_of(&transform, &components)?,
@@ -145,8 +158,16 @@ fn try_expand(request: ExpansionRequest) -> Result<ExpansionResponse> {
         }),
         ..Default::default()
     };
-    let mut graph = Graph::new(recipe.clone(), &request.namespace, &transform, components);
-    let outputs = builder(&recipe.identifier)?(&recipe.config, &mut graph)?;
+    let mut graph = Graph::new(recipe.clone(), &request.namespace, &transform, components.clone());
+    let (mut outputs, dependencies) = recipe.build(&mut graph)?;
+    if let Some(function) = dependencies.unrepeatable.filter(|_| recipe.is_deterministic) {
+        bail!("{function}() would give another value in another run, which deterministic mode does not allow");
+    }
+    if dependencies.reads_clock && graph.any_inputs()?.iter().chain(&outputs).all(|(_, it)| it.is_bounded) {
+        recipe.fixed_time = Some(Utc::now().timestamp_micros());
+        graph = Graph::new(recipe.clone(), &request.namespace, &transform, components);
+        outputs = recipe.build(&mut graph)?.0;
+    }
     let (components, subtransforms, requirements, annotations) = graph.finish();
     // Its configuration may hold passwords, which the steps have once already.
     (transform.spec, transform.subtransforms) = (None, subtransforms);
@@ -184,6 +205,6 @@ pub(crate) fn rebuild(payload: &[u8]) -> Result<Part> {
     ensure!(recipe.version == RECIPE_VERSION, "another release of Sponge has expanded it");
     let transform = pb::PTransform::default();
     let mut graph = Graph::new(recipe.clone(), "", &transform, recipe.inputs.clone());
-    builder(&recipe.identifier)?(&recipe.config, &mut graph)?;
+    recipe.build(&mut graph)?;
     graph.take(&recipe.step).with_context(|| format!("it has no step {:?}", recipe.step))
 }

@@ -95,6 +95,11 @@ impl Aggregator {
 impl Machine for Aggregator {
     fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
         let all = &ready.inputs[0].rows;
+        if let Some(end) = ready.ends_at.filter(|_| all.len() == 0 && self.answers_no_rows()) {
+            let mut table = self.grouping.table()?;
+            table.add_nothing()?;
+            context.emit(self.top.apply(Frame::at(table.results()?, 1, end, &all.place))?)?;
+        }
         let (keys, arguments) = (self.grouping.keys.evaluate(all)?, self.grouping.arguments(all)?);
         let (mut results, mut count) = (Vec::new(), 0);
         let mut aggregate = |closed: &mut Closed, is_last: bool| {
@@ -122,6 +127,10 @@ impl Machine for Aggregator {
 
     fn waits_for_end(&self) -> bool {
         matches!(self.windows, Windows::Whole)
+    }
+
+    fn answers_no_rows(&self) -> bool {
+        self.waits_for_end() && self.grouping.keys.fields.is_empty()
     }
 }
 
@@ -155,7 +164,7 @@ impl Transform for Sort {
             Ok((expr, SortOptions { descending, nulls_first: descending }))
         };
         let (by, options): (Vec<_>, _) = self.by.iter().map(key).collect::<Result<_>>()?;
-        let sorter = Sorter { windows, by: scope.compile(&by)?, options };
+        let sorter = Sorter { windows, by: scope.keys(&by)?, options };
         Order::single(&input, &self.group_by, self.order_by)?.build(graph, input.schema().fields().clone(), sorter)
     }
 }

@@ -310,13 +310,14 @@ fn each(values: [Value<'_>; 2], out: &mut [f64], function: impl Fn(f64, f64) -> 
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{ArrayRef, Float32Array, Int32Array, Int64Array};
+    use arrow::array::{ArrayRef, BooleanArray, Float32Array, Int32Array, Int64Array};
     use arrow::datatypes::{Field, Schema};
 
     use super::super::Input;
     use super::super::pairs::Picks;
     use super::*;
     use crate::frame::{Frame, Place};
+    use crate::sql::Exprs;
 
     const ROWS: usize = 300;
 
@@ -324,7 +325,7 @@ mod tests {
     fn side(rng: &mut fastrand::Rng, names: [&str; 3]) -> (Schema, Input) {
         fn draw<T: Copy>(rng: &mut fastrand::Rng, usual: fn(i32) -> T, rare: &[T]) -> Vec<Option<T>> {
             let one = |_| {
-                if rng.u8(..16) == 0 {
+                if rng.u8(..32) == 0 {
                     rare.get(rng.usize(..=rare.len())).copied()
                 } else {
                     Some(usual(rng.i32(-40..40)))
@@ -340,6 +341,17 @@ mod tests {
         let fields = names.iter().zip(&columns).map(|(name, it)| Field::new(*name, it.data_type().clone(), true));
         let schema = Schema::new(Vec::from_iter(fields));
         (schema, Input { rows: Frame::at(columns, ROWS, 0, &Place::GLOBAL), kept: 0, groups: Vec::new() })
+    }
+
+    /// A pair whose arithmetic overflows does not meet the condition.
+    fn verdicts(condition: &Exprs, pairs: &Frame) -> Vec<bool> {
+        match (condition.test(pairs), pairs.len() / 2) {
+            (Ok(verdicts), _) => verdicts.values().iter().collect(),
+            (Err(_), 0) => vec![false],
+            (Err(_), half) => [pairs.slice(0, half), pairs.slice(half, pairs.len() - half)]
+                .map(|it| verdicts(condition, &it))
+                .concat(),
+        }
     }
 
     #[test]
@@ -360,7 +372,7 @@ mod tests {
         ] {
             let condition = scope.parse(text).unwrap();
             let whole = Sparse::new(&scope, std::slice::from_ref(&condition)).unwrap();
-            let exact = whole.exprs.test(&whole.gather(&ready, &all).unwrap()).unwrap();
+            let exact = BooleanArray::from(verdicts(&whole.exprs, &whole.gather(&ready, &all).unwrap()));
             let formula = Formula::new(&scope, condition, [0..3, 3..6]).unwrap().expect(text);
             let (numbers, mut count) = (formula.over(&ready), 0);
             for (side, row) in (0..2 * ROWS).map(|index| (index % 2, index / 2)) {

@@ -6,6 +6,7 @@ use sponge_coders::time::Millis;
 use sponge_coders::{Reader, Timer, Window};
 
 use super::{Machine, Order, Ready};
+use crate::expand::Stream;
 use crate::frame::{Frame, Place};
 use crate::pack;
 use crate::run::{Bag, Context, Run, Step};
@@ -82,13 +83,17 @@ fn keep(bag: &Bag, ready: &Ready, wanted: Vec<Vec<u32>>, packs: usize, context: 
 impl Run for &Gate {
     fn process(&mut self, frame: Frame, context: &mut Context<'_>) -> Result<()> {
         let watermark = context.watermark()?;
-        for (_, pack, _) in pack::pairs(&frame).filter(|(.., earliest)| *earliest < watermark) {
+        for (_, pack, _) in pack::pairs(&frame).filter(|(_, pack, earliest)| *earliest < watermark && !pack.is_empty())
+        {
             let times = pack::read(pack, &frame.place)?.1.times;
             context.count("late_elements", times.values().iter().filter(|&&time| time < watermark).count() as u64);
         }
         for window in context.windows(&frame.place) {
             for (key, pack, earliest) in pack::pairs(&frame) {
-                context.append(&Bag::new(BAGS[0], key, &window), pack)?;
+                // A seed has no rows.
+                if !pack.is_empty() {
+                    context.append(&Bag::new(BAGS[0], key, &window), pack)?;
+                }
                 self.wake(key, &window, earliest, context)?;
             }
         }
@@ -116,13 +121,15 @@ impl Run for &Gate {
         let old = self.load(&kept, &place, context)?;
         let packs = old.iter().map(|packs| packs.len() - 1).sum();
         let ends_at = has_ended.then(|| window.max_timestamp());
+        let lateness = self.order.inputs.iter().map(|input| input.strategy.allowed_lateness).max().unwrap_or(0);
+        let watermark = watermark.saturating_sub(lateness);
         let ready = Ready { shard: key.into(), watermark, ends_at, ..self.order.arrange(concat(old)?, &new)? };
         drop(new);
         let wanted = self.machine.advance(&ready, context)?;
-        if has_ended {
+        if has_ended && !self.order.inputs.iter().any(Stream::takes_late_rows) {
             return context.clear(&kept);
         }
         keep(&kept, &ready, wanted, packs, context)?;
-        self.wake(key, window, next, context)
+        if has_ended { Ok(()) } else { self.wake(key, window, next, context) }
     }
 }

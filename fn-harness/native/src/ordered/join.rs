@@ -5,6 +5,7 @@ use arrow::buffer::NullBuffer;
 use sponge_coders::time::Millis;
 
 use super::pairs::{Combiner, Picks};
+use super::sort::insert_by_time;
 use super::{Machine, Order, Ready};
 use crate::expand::{Graph, Outputs, Transform, config, millis};
 use crate::frame::FRAME_ROWS;
@@ -74,6 +75,26 @@ impl Extent {
         Ok((count.is_some() || age.is_some()).then_some(extent))
     }
 
+    /// Rows that are kept by age are in order of time, and others in the order in which they came.
+    #[inline]
+    fn add(self, row: u32, rows: &mut Vec<u32>, times: &[Millis]) {
+        if self.age == Millis::MAX {
+            rows.push(row);
+        } else {
+            insert_by_time(rows, row, times);
+        }
+    }
+
+    /// Leaves out the rows after `last`, which there can be for a late row.
+    #[inline]
+    fn until<'a>(self, last: Millis, rows: &'a [u32], times: &[Millis]) -> &'a [u32] {
+        let is_within = |row: &u32| times[*row as usize] <= last;
+        if self.age == Millis::MAX || rows.last().is_none_or(is_within) {
+            return rows;
+        }
+        &rows[..rows.partition_point(is_within)]
+    }
+
     #[inline]
     fn at<'a>(self, now: Millis, rows: &'a [u32], times: &[Millis]) -> &'a [u32] {
         let rows = &rows[rows.len().saturating_sub(self.count)..];
@@ -94,24 +115,28 @@ impl Machine for Joiner {
     fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
         let (mut sides, mut picks) = (vec![vec![Vec::new(); ready.groups]; 2], Picks::new(2));
         let mut null_keys = Vec::new();
-        for ((input, groups), keys) in ready.inputs.iter().zip(&mut sides).zip(&self.keys) {
-            (0..input.kept).for_each(|row| groups[input.groups[row]].push(row as u32));
+        let times = [0, 1].map(|side| ready.inputs[side].rows.times.values());
+        for (side, (input, keys)) in ready.inputs.iter().zip(&self.keys).enumerate() {
+            for row in 0..input.kept {
+                self.extents[side].add(row as u32, &mut sides[side][input.groups[row]], times[side]);
+            }
             let either = |nulls: Option<_>, key: &arrow::array::ArrayRef| {
                 NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref())
             };
             null_keys.push(keys.evaluate(&input.rows)?.iter().fold(None, either));
         }
-        let times = [0, 1].map(|side| ready.inputs[side].rows.times.values());
         for &(side, row) in &ready.order {
             if null_keys[side].as_ref().is_some_and(|nulls| nulls.is_null(row as usize)) {
                 continue;
             }
             let (group, time) = (ready.inputs[side].groups[row as usize], times[side][row as usize]);
-            for &other in self.extents[1 - side].at(time, &sides[1 - side][group], times[1 - side]) {
+            let (own, opposite) = (self.extents[side], self.extents[1 - side]);
+            let others = opposite.until(time.saturating_add(own.age), &sides[1 - side][group], times[1 - side]);
+            for &other in opposite.at(time, others, times[1 - side]) {
                 picks.push(side, row, other, time);
             }
-            if self.extents[side].count > 0 {
-                sides[side][group].push(row);
+            if own.count > 0 {
+                own.add(row, &mut sides[side][group], times[side]);
             }
             if picks.times.len() >= FRAME_ROWS {
                 self.combiner.flush(ready, &mut picks, context)?;

@@ -39,7 +39,7 @@ struct Ready {
     /// The input and the row of each that is new, in order.
     order: Vec<(usize, u32)>,
     groups: usize,
-    /// No row before this is still to come, unless it is late.
+    /// No row before this is still to come, unless it is later than the input allows.
     watermark: Millis,
     /// If the window has ended, the time for what is emitted only because of that.
     ends_at: Option<Millis>,
@@ -63,6 +63,11 @@ trait Machine: Send + Sync + 'static {
     fn waits_for_end(&self) -> bool {
         false
     }
+
+    /// Whether it has a result for an input with no rows.
+    fn answers_no_rows(&self) -> bool {
+        false
+    }
 }
 
 /// The inputs of a machine, with the expressions for their groups and for their order within an instant.
@@ -78,8 +83,8 @@ impl Order {
             (order_by.unwrap_or_default(), Self { inputs: inputs.into(), keys: vec![], ties: vec![] });
         for (input, keys) in inputs.iter().zip(keys) {
             let scope = Scope::of(input.schema())?;
-            order.keys.push(scope.list(keys)?);
-            order.ties.push(scope.list(&order_by)?);
+            order.keys.push(scope.keys(&scope.parse_all(keys)?)?);
+            order.ties.push(scope.keys(&scope.parse_all(&order_by)?)?);
             crate::rows::portable(&order.keys[order.keys.len() - 1].fields)?;
         }
         let types = |exprs: &Exprs| Vec::from_iter(exprs.fields.iter().map(|field| field.data_type().to_string()));
@@ -110,8 +115,18 @@ impl Order {
             )?);
         }
         let packs = graph.flatten(&packs)?;
+        graph.refuse_if(
+            machine.waits_for_end() && packs.takes_late_rows() && packs.accumulates(),
+            "it takes the rows of a window in order and then forgets them, so late rows cannot accumulate. \
+             Use the discarding mode, or allow no lateness",
+        )?;
+        let needs_seed = machine.answers_no_rows();
         let gate = gate::Gate { order: self, machine: Box::new(machine) };
-        graph.keyed("InOrder", &packs, (&gate::BAGS, false), &[(OUTPUT, Form::Rows(fields))], gate)
+        let outputs = graph.keyed("InOrder", &packs, (&gate::BAGS, false), &[(OUTPUT, Form::Rows(fields))], gate)?;
+        if needs_seed {
+            graph.seed_last_step(&packs);
+        }
+        Ok(outputs)
     }
 
     /// Puts new rows in order, behind those that were kept.

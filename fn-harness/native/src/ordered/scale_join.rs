@@ -149,6 +149,10 @@ impl Machine for Comparer {
                 }
                 anyhow::Ok(matches)
             })?;
+            // A late row is among rows that may be too far from it.
+            matches.retain(|&(at, other)| {
+                probes[at].time.abs_diff(times[1 - probes[at].side][other as usize]) <= self.age.unsigned_abs()
+            });
             matches.sort_unstable();
             let mut picks = Picks::new(2);
             matches
@@ -157,10 +161,11 @@ impl Machine for Comparer {
             context.count("comparisons", probes.iter().map(|probe| probe.others.len() as u64).sum());
             self.combiner.emit(ready, &picks, context)?;
         }
-        let kept = |(side, mut window): (usize, Range<usize>)| {
+        let kept = |side: usize| {
+            let mut window = 0..times[side].len();
             expire(&mut window, side, ready.watermark);
             window.map(|row| row as u32).collect()
         };
-        Ok(windows.into_iter().enumerate().map(kept).collect())
+        Ok([0, 1].map(kept).into())
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, DynComparator, make_comparator};
+use sponge_coders::time::Millis;
 
 use crate::frame::Frame;
 use crate::sql::Exprs;
@@ -28,6 +29,15 @@ pub(super) fn sort(rows: &Frame, ties: &Exprs) -> Result<Frame> {
         first.cmp(&second).then_with(|| compare(&by_values, a as usize, b as usize))
     });
     rows.take(order.into_iter().map(|(_, row)| row).collect())
+}
+
+/// Adds `row` to `rows`, which are in order of their `times`, and returns its position. Only a late row is not last.
+#[inline]
+pub(super) fn insert_by_time(rows: &mut Vec<u32>, row: u32, times: &[Millis]) -> usize {
+    let is_before = |other: &u32| times[*other as usize] <= times[row as usize];
+    let position = if rows.last().is_none_or(is_before) { rows.len() } else { rows.partition_point(is_before) };
+    rows.insert(position, row);
+    position
 }
 
 /// The input and the row of every row of [sorted](sort) inputs, whose rows are numbered from their `firsts`.

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use sponge_coders::time::Millis;
 
 use super::Ready;
+use super::sort::insert_by_time;
 use crate::expand::millis;
 use crate::sql::{Exprs, Scope};
 
@@ -54,13 +55,19 @@ impl Windows {
                 }
                 rows.clear();
             }
-            rows.push(row as u32);
-            match *self {
-                Self::Count { size, every } if is_new && rows.len() % every == 0 => {
-                    visit(&rows[rows.len().saturating_sub(size)..], time)?
+            if let Self::Age(age) = *self {
+                let position = insert_by_time(rows, row as u32, times);
+                if is_new {
+                    visit(&rows[older(rows, age, time).min(position)..=position], time)?;
                 }
-                Self::Age(age) if is_new => visit(&rows[older(rows, age, time).min(rows.len() - 1)..], time)?,
-                _ => {}
+                continue;
+            }
+            rows.push(row as u32);
+            if let Self::Count { size, every } = *self
+                && is_new
+                && rows.len() % every == 0
+            {
+                visit(&rows[rows.len().saturating_sub(size)..], time)?;
             }
         }
         let mut kept = Vec::new();

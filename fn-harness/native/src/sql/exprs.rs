@@ -7,13 +7,17 @@ use anyhow::{Context, Result, ensure};
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit, TimestampMillisecondType};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 
+use super::bad_data;
+use super::semantics::{RefuseConstantOverflow, canonical, correct, now_in_micros};
 use crate::frame::{self, Frame};
 
 /// A column that expressions have besides those of their rows.
@@ -29,7 +33,18 @@ pub(super) fn new_session() -> SessionState {
     optimizer.enable_topk_dynamic_filter_pushdown = false;
     optimizer.enable_join_dynamic_filter_pushdown = false;
     optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    SessionStateBuilder::new().with_config(config).with_default_features().build()
+    let mut rules = Optimizer::new().rules;
+    let folding = rules.iter().position(|rule| rule.name() == SimplifyExpressions::new().name());
+    rules.insert(folding.unwrap_or(0), Arc::new(RefuseConstantOverflow));
+    let mut session =
+        SessionStateBuilder::new().with_config(config).with_default_features().with_optimizer_rules(rules);
+    let functions = session.scalar_functions().get_or_insert_default();
+    // These work only in DataFusion's own scans of files.
+    functions.retain(|function| !["input_file_name", "file_row_index"].contains(&function.name()));
+    if let Some(now) = functions.iter_mut().find(|function| function.name() == "now") {
+        *now = now_in_micros(now.clone());
+    }
+    session.build()
 }
 
 /// One that has no tables.
@@ -44,7 +59,7 @@ pub(super) fn with_event_time(schema: &Schema) -> Schema {
 
 /// The names that an expression may use.
 pub(crate) struct Scope {
-    pub(super) schema: DFSchema,
+    schema: DFSchemaRef,
     /// The number of columns that `*` stands for.
     width: usize,
 }
@@ -63,7 +78,7 @@ impl Scope {
         }
         let (width, all) = (columns.len(), Schema::new(Fields::from_iter(columns.iter().map(|(_, it)| it.clone()))));
         columns.extend(with_event_time(&all).fields().get(width).map(|time| (None, time.clone())));
-        Ok(Self { schema: DFSchema::new_with_metadata(columns, arrow::datatypes::Metadata::default())?, width })
+        Ok(Self { schema: DFSchema::new_with_metadata(columns, arrow::datatypes::Metadata::default())?.into(), width })
     }
 
     pub fn parse(&self, text: &str) -> Result<Expr> {
@@ -92,7 +107,13 @@ impl Scope {
     }
 
     pub fn compile(&self, exprs: &[Expr]) -> Result<Exprs> {
-        Exprs::compile(exprs, &self.schema)
+        Exprs::compile_as(exprs, &self.schema, |expr| Ok(correct(self.coerce(expr)?, &self.schema)?))
+    }
+
+    /// For values that rows are grouped, joined or sorted by.
+    pub fn keys(&self, exprs: &[Expr]) -> Result<Exprs> {
+        let schema = &self.schema;
+        Exprs::compile_as(exprs, schema, |expr| Ok(canonical(correct(self.coerce(expr)?, schema)?, schema)?))
     }
 
     pub fn list(&self, texts: &[String]) -> Result<Exprs> {
@@ -154,9 +175,15 @@ pub(crate) struct Exprs {
 }
 
 impl Exprs {
+    /// For those of a plan, which has been corrected as a whole.
     pub(super) fn compile(exprs: &[Expr], schema: &DFSchema) -> Result<Self> {
+        Self::compile_as(exprs, schema, Ok)
+    }
+
+    /// Each keeps its name, and is evaluated as `rewrite` says.
+    fn compile_as(exprs: &[Expr], schema: &DFSchema, rewrite: impl Fn(Expr) -> Result<Expr>) -> Result<Self> {
         let one = |expr: &Expr| {
-            let physical = SESSION.create_physical_expr(expr.clone(), schema)?;
+            let physical = SESSION.create_physical_expr(rewrite(expr.clone())?, schema)?;
             let (_, field) = expr.to_field(schema)?;
             let field = field.as_ref().clone().with_data_type(physical.data_type(schema.as_arrow())?);
             anyhow::Ok((physical, Arc::new(field)))
@@ -172,7 +199,7 @@ impl Exprs {
         }
         let times = Arc::new(frame.times.reinterpret_cast::<TimestampMillisecondType>()) as ArrayRef;
         let batch = frame::batch(frame.columns.iter().cloned().chain([times]).collect(), frame.len())?;
-        self.physical.iter().map(|expr| Ok(expr.evaluate(&batch)?.into_array(frame.len())?)).collect()
+        self.physical.iter().map(|expr| Ok(expr.evaluate(&batch).map_err(bad_data)?.into_array(frame.len())?)).collect()
     }
 
     /// For a predicate. Null counts as false.
@@ -193,11 +220,11 @@ impl Exprs {
         }
         let times = frame::cast(&times, &DataType::Timestamp(TimeUnit::Millisecond, None))?;
         let (name, range) = (self.fields[0].name(), sponge_coders::time::MIN..sponge_coders::time::GLOBAL_WINDOW_MAX);
-        ensure!(times.null_count() == 0, "{name}, which is the event time, is null");
+        ensure!(times.null_count() == 0, bad_data(format!("{name}, which is the event time, is null")));
         let times = times.as_primitive::<TimestampMillisecondType>().reinterpret_cast();
         ensure!(
             times.values().iter().all(|time| range.contains(time)),
-            "{name}, which is the event time, is out of range"
+            bad_data(format!("{name}, which is the event time, is out of range"))
         );
         Ok(Frame { times, ..frame })
     }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::common::DFSchema;
+use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Aggregate, EmitTo, Expr, GroupsAccumulator};
+use datafusion::logical_expr::{Aggregate, EmitTo, Expr, GroupsAccumulator, lit};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupClustering;
 
-use super::Exprs;
 use super::exprs::SESSION;
+use super::{Exprs, bad_data};
 use crate::frame::Frame;
 
 /// Numbers distinct keys from 0. With no key columns, all rows are of one group.
@@ -54,6 +56,24 @@ struct Function {
     state_width: usize,
 }
 
+impl Function {
+    /// `None` if it needs its rows in an order.
+    fn compile(expr: &Expr, schema: &DFSchema) -> Result<Option<Self>> {
+        let planning = PhysicalPlanningContext::default();
+        let lowered =
+            LoweredAggregateBuilder::new(expr, schema, schema.as_arrow(), SESSION.execution_props(), &planning)
+                .build()?;
+        if !lowered.order_bys.is_empty() {
+            return Ok(None);
+        }
+        let (has_filter, state_width) = (lowered.filter.is_some(), lowered.aggregate.state_fields()?.len());
+        let physical = Vec::from_iter(lowered.aggregate.expressions().into_iter().chain(lowered.filter));
+        let input_types = physical.iter().map(|it| it.data_type(schema.as_arrow())).collect::<Result<_, _>>()?;
+        let inputs = Exprs { physical, ..Default::default() };
+        Ok(Some(Self { aggregate: lowered.aggregate, inputs, input_types, has_filter, state_width }))
+    }
+}
+
 /// The aggregate of a plan.
 #[derive(Clone)]
 pub(crate) struct Grouping {
@@ -67,21 +87,16 @@ impl Grouping {
         if plan.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return Ok(None);
         }
-        let (schema, planning, mut functions) = (plan.input.schema(), PhysicalPlanningContext::default(), Vec::new());
-        for expr in &plan.aggr_expr {
-            let lowered =
-                LoweredAggregateBuilder::new(expr, schema, schema.as_arrow(), SESSION.execution_props(), &planning)
-                    .build()?;
-            if !lowered.order_bys.is_empty() {
-                return Ok(None);
-            }
-            let (has_filter, state_width) = (lowered.filter.is_some(), lowered.aggregate.state_fields()?.len());
-            let physical = Vec::from_iter(lowered.aggregate.expressions().into_iter().chain(lowered.filter));
-            let input_types = physical.iter().map(|it| it.data_type(schema.as_arrow())).collect::<Result<_, _>>()?;
-            let inputs = Exprs { physical, ..Default::default() };
-            functions.push(Function { aggregate: lowered.aggregate, inputs, input_types, has_filter, state_width });
-        }
+        let schema = plan.input.schema();
+        let functions = plan.aggr_expr.iter().map(|expr| Function::compile(expr, schema));
+        let Some(functions) = functions.collect::<Result<_>>()? else { return Ok(None) };
         Ok(Some(Self { keys: Exprs::compile(&plan.group_expr, schema)?, functions }))
+    }
+
+    /// The same, and then `count(*)`.
+    pub(super) fn with_row_count(mut self) -> Result<Self> {
+        self.functions.extend(Function::compile(&count(lit(1)), &DFSchema::empty())?);
+        Ok(self)
     }
 
     /// Whether its results are the same in whatever order and parts it gets its rows.
@@ -132,7 +147,9 @@ impl Table<'_> {
             self.grouping.functions.iter().zip(&mut self.accumulators).zip(arguments)
         {
             let (columns, filter) = columns.split_at(columns.len() - usize::from(function.has_filter));
-            accumulator.update_batch(columns, numbers, filter.first().map(AsArray::as_boolean), count)?;
+            accumulator
+                .update_batch(columns, numbers, filter.first().map(AsArray::as_boolean), count)
+                .map_err(bad_data)?;
         }
         Ok(())
     }
@@ -152,7 +169,7 @@ impl Table<'_> {
         let numbers = self.groups.number(keys, states.len())?;
         self.count = self.groups.count();
         for (function, accumulator) in self.grouping.functions.iter().zip(&mut self.accumulators) {
-            accumulator.merge_batch(&rest[..function.state_width], &numbers, self.count)?;
+            accumulator.merge_batch(&rest[..function.state_width], &numbers, self.count).map_err(bad_data)?;
             rest = &rest[function.state_width..];
         }
         Ok(())
@@ -175,7 +192,7 @@ impl Table<'_> {
     pub fn results(mut self) -> Result<Vec<ArrayRef>> {
         let mut columns = self.keys()?;
         for accumulator in &mut self.accumulators {
-            columns.push(accumulator.evaluate(EmitTo::All)?);
+            columns.push(accumulator.evaluate(EmitTo::All).map_err(bad_data)?);
         }
         Ok(columns)
     }

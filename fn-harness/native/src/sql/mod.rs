@@ -1,12 +1,14 @@
 //! SQL and its expressions, which are DataFusion's.
 
 mod branch;
+mod combine;
 mod exprs;
 mod grouping;
 mod plans;
 mod query;
 mod rest;
 mod rowwise;
+mod semantics;
 
 use std::collections::BTreeMap;
 
@@ -18,9 +20,15 @@ pub(crate) use exprs::{Exprs, Scope};
 pub(crate) use grouping::{Grouping, Groups};
 pub(crate) use plans::{Aggregation, join_windows, parse_schema};
 pub(crate) use rowwise::Rowwise;
+pub(crate) use semantics::{Dependencies, with_clock};
 
 use crate::expand::{Form, Graph, Outputs, Transform, config};
-use crate::run::each;
+use crate::run::{Permanent, each};
+
+/// For an error in computing on rows, such as an overflow. Another attempt would meet it again.
+fn bad_data(error: impl std::fmt::Display) -> anyhow::Error {
+    Permanent(error.to_string()).into()
+}
 
 config! {
     /// Runs a query on each window. One input is the table PCOLLECTION; several are tables named by their tags.

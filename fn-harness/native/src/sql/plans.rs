@@ -14,6 +14,7 @@ use datafusion::prelude::{SQLOptions, SessionContext};
 use super::branch::{Branch, Tables};
 use super::exprs::{SESSION, new_session, tidy, with_event_time};
 use super::rowwise::base;
+use super::semantics::correct_plan;
 use super::{Grouping, Rowwise, Scope, query};
 use crate::expand::{Graph, Outputs, Stream};
 
@@ -28,7 +29,11 @@ pub(super) fn parse_query(text: &str, tables: &Outputs) -> Result<LogicalPlan> {
     let plan = crate::wait(session.state().create_logical_plan(text))?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).context("it must be a query")?;
-    Ok(SESSION.optimize(&plan)?)
+    optimize(&plan)
+}
+
+fn optimize(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    Ok(correct_plan(SESSION.optimize(plan)?)?)
 }
 
 /// Reads a list of columns as in CREATE TABLE.
@@ -66,7 +71,7 @@ impl Aggregation {
         let grouped = scan(TABLE, with_event_time(schema))?.aggregate(keys.clone(), aggregates)?;
         let keys = Vec::from_iter(grouped.schema().columns().into_iter().take(keys.len()).map(Expr::Column));
         let plan = grouped.project(keys.into_iter().chain(select))?.build()?;
-        Ok(Self(SESSION.analyzer().execute_and_check(plan, SESSION.config_options(), |_, _| {})?))
+        Ok(Self(correct_plan(SESSION.analyzer().execute_and_check(plan, SESSION.config_options(), |_, _| {})?)?))
     }
 
     /// Aggregates each window of `input`.
@@ -111,5 +116,5 @@ pub(crate) fn join_windows(
         _ => expr,
     };
     let plan = joined.project(scope.parse_all(select)?.into_iter().map(unqualified))?.build()?;
-    query::build(graph, SESSION.optimize(&plan)?, &vec![("left".into(), left), ("right".into(), right)])
+    query::build(graph, optimize(&plan)?, &vec![("left".into(), left), ("right".into(), right)])
 }

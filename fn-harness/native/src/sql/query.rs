@@ -3,16 +3,14 @@
 //! Its [branches](Branch) run before one shuffle. DataFusion runs the [rest](Rest) on each window.
 
 use anyhow::{Result, ensure};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
 use super::branch::{Branch, Division, Sender, Tables};
 use super::exprs::tidy;
 use super::rest::Rest;
-use super::rowwise::base;
-use super::{Exprs, Grouping, Rowwise};
+use super::rowwise::{base, has_subquery};
+use super::{Exprs, Rowwise, combine};
 use crate::expand::{Form, Graph, Outputs, Stream};
-use crate::frame::Frame;
-use crate::pack;
 use crate::run::each;
 
 /// `plan` reads the `tables` by their tags.
@@ -26,17 +24,11 @@ pub(super) fn build(graph: &mut Graph<'_>, plan: LogicalPlan, tables: &Outputs) 
             graph.map("Select", table(&branch), form, each(move |frame, context| context.emit(top.apply(frame)?)))
         }
         Some(ref branch @ Branch { grouping: Some(ref grouping), .. }) => {
-            let division = if table(branch).merges() { Division::Groups } else { Division::Shards };
-            let partial = graph.map(
-                "Partial",
-                table(branch),
-                Form::Pairs,
-                Sender { number: 0, branch: branch.clone(), division },
-            )?;
-            aggregate(graph, &partial, grouping, top, form)
+            combine::build(graph, table(branch), branch, grouping, top, form)
         }
         None => {
             let keys = join_keys(base(&plan), &known)?;
+            let (is_join, needs_seed) = (joins(&plan), answers_no_rows(&plan, &known));
             let (rest, mut sent) = (Rest::new(plan, known)?, Vec::new());
             let branches = rest.branches();
             ensure!(
@@ -54,47 +46,46 @@ pub(super) fn build(graph: &mut Graph<'_>, plan: LogicalPlan, tables: &Outputs) 
                     Sender { number, branch, division },
                 )?);
             }
-            let groups = graph.flatten(&sent).and_then(|packs| graph.group(&packs))?;
+            let packs = graph.flatten(&sent)?;
+            graph.refuse_closing_trigger(&packs)?;
+            graph.refuse_if(
+                is_join && packs.fires_repeatedly() && !packs.accumulates(),
+                "its trigger or allowed lateness gives a window several panes that discard their rows, so a join or \
+                 subquery would miss the rows of other panes. Use the accumulating mode, or windows that fire once",
+            )?;
+            let groups = graph.group(&packs)?;
+            if needs_seed {
+                graph.seed_last_step(&packs);
+            }
             graph.map("Query", &groups, form, rest)
         }
     }
 }
 
-fn aggregate(graph: &mut Graph<'_>, partial: &Stream, grouping: &Grouping, top: Rowwise, form: Form) -> Result<Stream> {
-    let (groups, merging, grouping) = (graph.group(partial)?, grouping.clone(), grouping.clone());
-    let merge = each(move |frame, context| {
-        for (key, group, time) in pack::pairs(&frame) {
-            let mut table = merging.table()?;
-            context.read_group(group, |pack| table.merge(&pack::read(pack, &frame.place)?.1))?;
-            if let count @ 1.. = table.count {
-                context.emit(pack::element(key, 0, &Frame::at(table.states()?, count, time, &frame.place))?)?;
-            }
-        }
-        Ok(())
-    });
-    let extract = each(move |frame, context| {
-        for (_, pack, time) in pack::pairs(&frame) {
-            let mut table = grouping.table()?;
-            table.merge(&pack::read(pack, &frame.place)?.1)?;
-            let count = table.count;
-            context.emit(top.apply(Frame::at(table.results()?, count, time, &frame.place))?)?;
-        }
-        Ok(())
-    });
-    let merged = graph.merge(&groups, merge)?;
-    graph.map("Extract", &merged, form, extract)
+/// Whether a row of the result may need rows of two scans.
+fn joins(plan: &LogicalPlan) -> bool {
+    let is_join = plan.inputs().len() > 1 && !matches!(plan, LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_));
+    is_join || has_subquery(plan) || plan.inputs().into_iter().any(joins)
+}
+
+/// Whether `plan` may give rows when the `tables` have none.
+fn answers_no_rows(plan: &LogicalPlan, tables: &Tables) -> bool {
+    let answers = |input: &LogicalPlan| answers_no_rows(input, tables);
+    match plan {
+        LogicalPlan::TableScan(scan) => !tables.names.iter().any(|name| name == scan.table_name.table()),
+        LogicalPlan::Values(_) => true,
+        LogicalPlan::EmptyRelation(relation) => relation.produce_one_row,
+        LogicalPlan::Aggregate(it) if matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]) => true,
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => answers(&join.left) && answers(&join.right),
+        _ => plan.inputs().into_iter().any(answers),
+    }
 }
 
 /// For a join of two tables on equal keys, those keys.
 fn join_keys(plan: &LogicalPlan, tables: &Tables) -> Result<Option<[Exprs; 2]>> {
     let LogicalPlan::Join(join) = plan else { return Ok(None) };
     let is_rows = |side| anyhow::Ok(Branch::of(side, tables)?.is_some_and(|branch| branch.grouping.is_none()));
-    if join.on.is_empty()
-        || join.null_aware
-        || super::rowwise::has_subquery(plan)
-        || !is_rows(&join.left)?
-        || !is_rows(&join.right)?
-    {
+    if join.on.is_empty() || join.null_aware || has_subquery(plan) || !is_rows(&join.left)? || !is_rows(&join.right)? {
         return Ok(None);
     }
     let (left, right): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();

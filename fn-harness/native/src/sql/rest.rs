@@ -20,10 +20,10 @@ use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use sponge_coders::time::Millis;
 
-use super::Grouping;
 use super::branch::{Branch, Tables, cut};
 use super::exprs::SESSION;
 use super::grouping::Table;
+use super::{Grouping, bad_data};
 use crate::frame::{Frame, Place};
 use crate::pack;
 use crate::run::{Context, Run, Step};
@@ -129,7 +129,7 @@ impl Rest {
                 let plan = shared.take().map_or_else(|| self.plan_fed_by(&feeds), |ran| Ok(reset_plan_states(ran)?))?;
                 shared.insert(plan).clone()
             };
-            let batches: Vec<_> = crate::wait(execute_stream(plan, task.clone())?.try_collect())?;
+            let batches: Vec<_> = crate::wait(execute_stream(plan, task.clone())?.try_collect()).map_err(bad_data)?;
             let frame =
                 |batch: &RecordBatch| Frame::at(batch.columns().into(), batch.num_rows(), window.time, &window.place);
             output.extend(batches.iter().map(frame));
@@ -143,9 +143,13 @@ impl Rest {
         let (mut tables, mut rows) = (tables.collect::<Result<Vec<_>>>()?, vec![Vec::new(); self.branches.len()]);
         let mut is_empty = true;
         context.read_group(group, |pack| {
+            is_empty = false;
+            // A seed has no rows.
+            if pack.is_empty() {
+                return Ok(());
+            }
             let (number, frame) = pack::read(pack, place)?;
             ensure!(number < rows.len(), "the rows that were stored earlier are of another query");
-            is_empty = false;
             match &mut tables[number] {
                 Some(table) => table.merge(&frame)?,
                 None => rows[number].push(frame),
