@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import apache_beam as beam
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from beam_sponge.transforms.event_times import call_with_times
 from beam_sponge.transforms.expansion import ExpansionService, encode_as_rows
 
 BatchFn = Callable[[pa.RecordBatch], pa.RecordBatch | pa.Table]
@@ -15,13 +15,16 @@ BatchFn = Callable[[pa.RecordBatch], pa.RecordBatch | pa.Table]
 class MapBatches(beam.PTransform):
     """Calls `fn` on batches of rows, and emits the rows of the batches that it returns.
 
-    Without a `schema` for those, `fn` is called once on an empty batch to learn it. If it returns
-    as many rows as it got, they keep their event times by position; else all get the latest.
+    Without a `schema` for those, `fn` is called once on an empty batch to learn it. Each row keeps
+    the event time of the row that it came from, and `fn` may be called again to find out which that
+    is. `keeps_order` saves that, by promising one row in the place of each that it gets.
     """
 
-    def __init__(self, fn: BatchFn, schema: pa.Schema | None = None) -> None:
+    def __init__(
+        self, fn: BatchFn, schema: pa.Schema | None = None, *, keeps_order: bool = False
+    ) -> None:
         super().__init__()
-        self._fn, self._schema = fn, schema
+        self._fn, self._schema, self._keeps_order = fn, schema, keeps_order
 
     def default_label(self) -> str:
         return f"MapBatches({getattr(self._fn, '__name__', 'fn')})"
@@ -34,7 +37,8 @@ class MapBatches(beam.PTransform):
             _read(service.annotations["sponge:empty_batch"])
         )
         empty = base64.b64encode(_write(pa.RecordBatch.from_pylist([], schema))).decode()
-        mapped = streams | "Call" >> beam.Map(_call, self._fn, schema).with_output_types(bytes)
+        call = beam.Map(_call, self._fn, schema, self._keeps_order).with_output_types(bytes)
+        mapped = streams | "Call" >> call
         return mapped | "FromArrow" >> service.transform("from_arrow", empty_batch=empty)
 
     def _learn_schema(self, empty: pa.RecordBatch) -> pa.Schema:
@@ -72,13 +76,20 @@ def _checked(result: object) -> pa.RecordBatch:
     return result
 
 
-def _call(stream: bytes, fn: BatchFn, schema: pa.Schema) -> bytes:
+def _call(stream: bytes, fn: BatchFn, schema: pa.Schema, keeps_order: bool = False) -> bytes:
+    def call(rows: pa.RecordBatch) -> pa.RecordBatch:
+        result = _checked(fn(rows))
+        if result.schema.names != schema.names:
+            raise ValueError(f"It returned the columns {result.schema.names}, not {schema.names}.")
+        return result if result.schema == schema else result.cast(schema)
+
     batch = _read(stream)
     last = batch.num_columns - 1
-    times, result = batch.column(last), _checked(fn(batch.remove_column(last)))
-    if result.schema.names != schema.names:
-        raise ValueError(f"It returned the columns {result.schema.names}, not {schema.names}.")
-    if len(result) != len(times):
-        times = pa.repeat(pc.max(times), len(result))
-    result = result if result.schema == schema else result.cast(schema)
-    return _write(result.append_column("sponge:event_time", times))
+    rows, times = batch.remove_column(last), batch.column(last).to_numpy()
+    if keeps_order:
+        result = call(rows)
+        if len(result) != len(rows):
+            raise ValueError(f"With keeps_order, it returned {len(result)} rows for {len(rows)}.")
+    else:
+        result, times = call_with_times(call, rows, times)
+    return _write(result.append_column("sponge:event_time", pa.array(times)))
