@@ -77,6 +77,8 @@ pub struct Task {
     pub stable_input: bool,
     /// Its input does not end before these tasks have finished.
     pub after: Vec<TaskId>,
+    /// Whether its input begins with a pair of empty byte strings. Like an impulse, that is not sent again on a restore.
+    pub seeded: bool,
     /// What an update must leave as it is.
     pub facts: Facts,
 }

@@ -97,6 +97,7 @@ pub fn plan() -> Plan {
             route: None,
             stable_input: false,
             after: Vec::new(),
+            seeded: false,
             facts,
         }
     };

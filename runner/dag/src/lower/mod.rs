@@ -93,6 +93,7 @@ impl Lowering<'_> {
             route,
             stable_input: facts::needs_stable_input(vertex) || (!bounded && facts::publishes_as_it_writes(vertex)),
             after: Vec::new(),
+            seeded: self.dag.seeded.contains(&vertex.id),
             facts: self.facts(vertex),
         });
         Ok(self.plan.tasks.len() - 1)

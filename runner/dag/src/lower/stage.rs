@@ -46,6 +46,7 @@ impl Lowering<'_> {
             route: None,
             stable_input: false,
             after: Vec::new(),
+            seeded: false,
             facts: self.facts_of_input(stage.input()),
         });
         gated
@@ -70,6 +71,7 @@ impl Lowering<'_> {
             route: None,
             stable_input: false,
             after: Vec::new(),
+            seeded: false,
             facts,
         });
         self.plan.tasks.len() - 1
