@@ -24,7 +24,7 @@ def test_an_outage_is_visible_and_loses_nothing(tmp_path, restarts_service):
         DurableService(tmp_path / "service") as service,
     ):
         source, copies, counts = (broker.topic(1) for _ in range(3))
-        p = service.pipeline("--streaming", "--bundle_retries=100")
+        p = service.pipeline("--streaming")
         rows = p | native.ReadKafka(broker.address, source, schema="n INT", group="reader")
         rows | "Copy" >> native.WriteKafka(broker.address, copies, value="n", transactional_id="a")
         (

@@ -57,8 +57,25 @@ struct Connection {
     stream: TcpStream,
     /// The start of a line.
     rest: Vec<u8>,
-    /// The number of lines that it has given.
-    lines: usize,
+    /// What the last bundle was given. It is given again if that bundle has failed.
+    turn: Turn,
+}
+
+#[derive(Default)]
+struct Turn {
+    /// The number of lines before it.
+    after: usize,
+    text: Vec<u8>,
+    is_last: bool,
+}
+
+impl Turn {
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.text.split_inclusive(|&byte| byte == b'\n').map(|line| {
+            let line = line.strip_suffix(b"\n").unwrap_or(line);
+            line.strip_suffix(b"\r").unwrap_or(line)
+        })
+    }
 }
 
 impl Socket {
@@ -74,7 +91,23 @@ impl Socket {
         }
         let stream = outcome?;
         stream.set_nonblocking(true)?;
-        Ok(Connection { stream, rest: Vec::new(), lines: 0 })
+        Ok(Connection { stream, rest: Vec::new(), turn: Turn::default() })
+    }
+
+    /// Takes the whole lines that have come.
+    fn receive(&self, connection: &mut Connection, after: usize) -> Result<Turn> {
+        let is_last = match (&connection.stream).take(TURN_BYTES).read_to_end(&mut connection.rest) {
+            Ok(count) => (count as u64) < TURN_BYTES,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+            Err(error) => return Err(error).context(self.address.clone()),
+        };
+        let whole = connection.rest.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        let text = Vec::from_iter(connection.rest.drain(..if is_last { connection.rest.len() } else { whole }));
+        ensure!(
+            connection.rest.len() < MOST_LINE_BYTES,
+            Permanent(format!("{} sends a line of over 64 MiB", self.address))
+        );
+        Ok(Turn { after, text, is_last })
     }
 }
 
@@ -88,32 +121,21 @@ impl Source for Socket {
         let (committed, mut open): (usize, _) = (serde_json::from_slice(restriction)?, self.open.lock());
         let connect = || self.connect().with_context(|| format!("cannot connect to {}", self.address));
         let mut connection = open.take().map_or_else(connect, Ok)?;
-        if connection.lines != committed {
-            tracing::warn!(address = self.address, "a socket cannot replay, so lines may have been lost");
-            context.count("gaps", 1);
-            connection.lines = committed;
+        let last = &connection.turn;
+        let is_retry = last.after == committed && !last.text.is_empty();
+        if !is_retry {
+            if last.after + last.lines().count() != committed {
+                tracing::warn!(address = self.address, "a socket cannot replay, so lines may have been lost");
+                context.count("gaps", 1);
+            }
+            connection.turn = self.receive(&mut connection, committed)?;
         }
-        let has_ended = match (&connection.stream).take(TURN_BYTES).read_to_end(&mut connection.rest) {
-            Ok(count) => (count as u64) < TURN_BYTES,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
-            Err(error) => return Err(error).context(self.address.clone()),
-        };
-        let whole = connection.rest.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-        let text = Vec::from_iter(connection.rest.drain(..if has_ended { connection.rest.len() } else { whole }));
-        ensure!(
-            connection.rest.len() < MOST_LINE_BYTES,
-            Permanent(format!("{} sends a line of over 64 MiB", self.address))
-        );
-        let all = text.split_inclusive(|&byte| byte == b'\n').map(|line| {
-            let line = line.strip_suffix(b"\n").unwrap_or(line);
-            connection.lines += 1;
-            (connection.lines, line.strip_suffix(b"\r").unwrap_or(line))
-        });
-        let lines = Vec::from_iter(all.filter(|(_, line)| !self.is_json || !line.trim_ascii().is_empty()));
-        let (now, count, read) = (chrono::Utc::now().timestamp_millis(), lines.len(), connection.lines);
-        *open = (!has_ended).then_some(connection);
+        let turn = &open.insert(connection).turn;
+        let numbered = (committed + 1..).zip(turn.lines());
+        let lines = Vec::from_iter(numbered.filter(|(_, line)| !self.is_json || !line.trim_ascii().is_empty()));
+        let (now, count, read) = (chrono::Utc::now().timestamp_millis(), lines.len(), committed + turn.lines().count());
         self.intake.take(&mut Lines { socket: self, lines, now }, 0..count, now, context)?;
-        Ok(if has_ended { Vec::new() } else { vec![Residual { watermark: now, ..Residual::new(&read, 0.0)? }] })
+        Ok(if turn.is_last { Vec::new() } else { vec![Residual { watermark: now, ..Residual::new(&read, 0.0)? }] })
     }
 }
 

@@ -7,6 +7,7 @@ mod columns;
 mod dispatch;
 mod durable;
 mod elastic;
+mod finalizers;
 mod lane;
 mod muster;
 mod priority;
@@ -32,6 +33,7 @@ use self::dispatch::{Finished, OpenStep, StepId};
 use self::durable::Durable;
 pub use self::durable::{Durability, Pause};
 use self::elastic::Elastic;
+use self::finalizers::Finalizers;
 use self::muster::Moved;
 use self::priority::Priorities;
 use self::script::Script;
@@ -88,7 +90,7 @@ struct Scheduler {
     open: HashMap<StepId, OpenStep>,
     /// Steps that have finished before an earlier one of their lane.
     early: HashMap<StepId, (OpenStep, Finished)>,
-    finalizing: JoinSet<()>,
+    finalizing: Finalizers,
     elastic: Option<Elastic>,
     durable: Option<Durable>,
     /// When the first of the lanes that were last found resting may go on.
@@ -128,7 +130,7 @@ impl Scheduler {
             let mut wake_at = self.advance(draining);
             self.shared.job.metrics.set_progress(self.progress);
             if self.unfinished.is_empty() && self.durable.as_ref().is_none_or(Durable::owes_nothing) {
-                while self.finalizing.join_next().await.is_some() {}
+                self.finalizing.finish().await;
                 return Ok(());
             }
             let is_busy = |id: &TaskId| self.tasks[*id].active && !self.tasks[*id].is_source();
@@ -157,7 +159,7 @@ impl Scheduler {
                     None
                 }
                 () = workers.notified() => None,
-                Some(_) = self.finalizing.join_next() => None,
+                Some(()) = self.finalizing.next() => None,
                 () = functions.changed.notified() => None,
                 () = drain.cancelled(), if !draining => None,
                 () = tokio::time::sleep_until(wake_at) => None,
@@ -334,7 +336,7 @@ impl Scheduler {
         (lane.keeper, lane.outlook) = (keeper, outlook.unwrap_or(lane.outlook));
 
         let Some(durable) = &mut self.durable else {
-            return step.finalize.into_iter().for_each(|bundle| drop(self.finalizing.spawn(bundle.finalize())));
+            return step.finalize.into_iter().for_each(|bundle| self.finalizing.start(bundle));
         };
         durable.await_checkpoint(step.finalize);
         if is_awaited {

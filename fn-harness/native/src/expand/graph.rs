@@ -300,12 +300,6 @@ impl<'a> Graph<'a> {
         self.add("Read", pardo, &[impulse], &Stream { is_bounded, ..like }, &forms)
     }
 
-    /// One element, at the start of the job.
-    pub fn impulse(&mut self) -> Result<Stream> {
-        let like = self.global(true)?;
-        Self::only(self.add("Impulse", spec(transform::IMPULSE, ()), &[], &like, &[(OUTPUT, Form::Bytes)])?)
-    }
-
     fn plain(&mut self, name: &str, step: impl Step + 'static) -> Option<pb::FunctionSpec> {
         let do_fn = self.function(name, Part::Step(Box::new(step)));
         spec(transform::PARDO, pb::ParDoPayload { do_fn, ..Default::default() })

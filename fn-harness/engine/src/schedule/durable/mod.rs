@@ -189,7 +189,7 @@ impl Scheduler {
                 due = due.min(until);
                 Stance::Settling(until, reply)
             }
-            Stance::Stopping(reply) if self.finalizing.is_empty() => {
+            Stance::Stopping(reply) if self.finalizing.is_idle() => {
                 let resume = CancellationToken::new();
                 drop(reply.send(resume.clone().drop_guard()));
                 durable.stance = Stance::Paused(resume);
@@ -244,7 +244,7 @@ impl Scheduler {
                 let seconds = durable.cut_at.elapsed().as_secs_f64();
                 metrics.status.add_checkpoint(Checkpoint { at: wall_clock(), bytes, seconds });
                 for bundle in std::mem::take(&mut durable.unfinalized[1]) {
-                    self.finalizing.spawn(bundle.finalize());
+                    self.finalizing.start(bundle);
                 }
                 self.tasks.iter_mut().flat_map(|task| &mut task.lanes).for_each(|lane| lane.release_stable());
             }

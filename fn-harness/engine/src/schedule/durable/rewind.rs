@@ -27,7 +27,7 @@ impl Scheduler {
                 Err(error) => return Err(error),
             }
         }
-        _ = timeout(FINALIZE_PATIENCE, async { while self.finalizing.join_next().await.is_some() {} }).await;
+        _ = timeout(FINALIZE_PATIENCE, self.finalizing.finish()).await;
 
         let (Some(durable), job) = (&mut self.durable, &self.shared.job) else { return Ok(()) };
         durable.losses += 1;
