@@ -1,4 +1,4 @@
-"""A stream from Kafka to Kafka, while its broker is killed and started again."""
+"""A stream from Kafka to Kafka, while its broker is killed or frozen."""
 
 import contextlib
 import time
@@ -9,15 +9,15 @@ import pytest
 from beam_sponge import transforms as native
 from durable_support import DurableService, checkpoint, has_contact
 from kafka_support import Broker, count, job_log, numbers
-from support import PATIENCE, free_port, wait_for
+from support import PATIENCE, endless, free_port, wait_for
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600)]
 
 BATCH = 500
 
 
-@pytest.mark.parametrize("restarts_service", [False, True], ids=["running", "restored"])
-def test_an_outage_is_visible_and_loses_nothing(tmp_path, restarts_service):
+@pytest.mark.parametrize("outage", ["killed", "killed with the service", "frozen"])
+def test_an_outage_is_visible_and_loses_nothing(tmp_path, outage):
     (tmp_path / "kafka").mkdir()
     with (
         contextlib.closing(Broker(tmp_path / "kafka")) as broker,
@@ -27,6 +27,9 @@ def test_an_outage_is_visible_and_loses_nothing(tmp_path, restarts_service):
         p = service.pipeline("--streaming")
         rows = p | native.ReadKafka(broker.address, source, schema="n INT", group="reader")
         rows | "Copy" >> native.WriteKafka(broker.address, copies, value="n", transactional_id="a")
+        # So some sink has work when the broker goes.
+        ticks = p | endless() | beam.Map(lambda n: beam.Row(n=int(n)))
+        ticks | "Ticks" >> native.WriteKafka(broker.address, broker.topic(1), transactional_id="c")
         (
             rows
             | beam.WindowInto(beam.window.FixedWindows(1))
@@ -37,18 +40,22 @@ def test_an_outage_is_visible_and_loses_nothing(tmp_path, restarts_service):
         broker.send(source, numbers(range(BATCH)))
         wait_for(copied, "a commit")
         checkpoint(run)
-        # The sink is at work when the broker goes.
         broker.send(source, numbers(range(BATCH, 2 * BATCH)))
-        broker.close()
+        stop, start = (
+            (broker.freeze, broker.thaw) if outage == "frozen" else (broker.close, broker.start)
+        )
+        stop()
         held_since = int(time.time() * 1000)
-        if restarts_service:
+        if outage == "killed with the service":
             service.restart()
             wait_for(lambda: has_contact(run), "the service")
         # Five attempts take longer than the watermark would need to pass what a producer holds.
         wait_for(lambda: "attempt 5 " in job_log(service, run.result), "retries")
-        assert f"Kafka at {broker.address}" in job_log(service, run.result)
+        for step in ("ReadKafka/Native/Read", "/Native/Commit"):
+            cause = f'{step}": Kafka at {broker.address}'
+            wait_for(lambda cause=cause: cause in job_log(service, run.result), cause)
 
-        broker.start()
+        start()
         broker.send(source, numbers(range(2 * BATCH, 3 * BATCH)), timestamp=held_since)
         broker.send(source, numbers([3 * BATCH]))
         expected = list(range(3 * BATCH + 1))

@@ -1,6 +1,7 @@
 """A real Kafka broker on loopback, which also listens with TLS and SASL."""
 
 import json
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -78,6 +79,13 @@ class Broker:
     def close(self):
         self._process.kill()
         self._process.wait()
+
+    def freeze(self):
+        """Its connections stay open, and nothing comes through them."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
 
     def topic(self, partitions=2):
         name = uuid.uuid4().hex

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -149,6 +150,16 @@ impl Connection for Writer {
     fn metadata(&self, topic: &str, patience: Duration) -> KafkaResult<Metadata> {
         self.client().fetch_metadata(Some(topic), patience)
     }
+}
+
+/// Makes a call that librdkafka may never return from, on a thread that is left behind after `patience`.
+pub(super) fn within<T: Send + 'static>(
+    patience: Duration,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (report, outcome) = mpsc::channel();
+    std::thread::Builder::new().name("kafka-call".into()).spawn(move || drop(report.send(call())))?;
+    outcome.recv_timeout(patience).map_err(|_| anyhow!("there is no answer after {} s", patience.as_secs()))?
 }
 
 /// A list of one partition.

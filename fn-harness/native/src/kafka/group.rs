@@ -5,15 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in};
+use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in, within};
 
 /// By topic and partition.
 type Offsets = BTreeMap<(String, i32), i64>;
@@ -75,17 +74,15 @@ impl Group {
         }
     }
 
-    /// librdkafka takes no limit for a commit, so another thread waits for it.
     fn send(&self, reader: Option<Reader>, due: Offsets) -> Result<Reader> {
         // With these timeouts, a commit that is given up here has expired, and cannot overtake a later one.
         let settings =
             [("isolation.level", "read_uncommitted"), ("session.timeout.ms", "10000"), ("socket.timeout.ms", "10000")];
-        let (reader, (report, outcome)) = (reader.map_or_else(|| self.cluster.reader(&settings), Ok)?, mpsc::channel());
-        std::thread::Builder::new().name("kafka-commit".into()).spawn(move || {
-            let sent = commit_forward(&reader, &due).map_err(|error| reader.explain(error));
-            _ = report.send(sent.map(|()| reader));
-        })?;
-        outcome.recv_timeout(2 * PATIENCE).context("Kafka does not answer")?
+        let reader = reader.map_or_else(|| self.cluster.reader(&settings), Ok)?;
+        within(2 * PATIENCE, move || {
+            commit_forward(&reader, &due).map_err(|error| reader.explain(error))?;
+            Ok(reader)
+        })
     }
 }
 

@@ -8,6 +8,7 @@
 //! for nothing but the watermark.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use arrow::array::{AsArray, BooleanArray, Int64Array};
@@ -18,7 +19,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use sponge_coders::Window;
 use sponge_coders::time::{self, Millis};
 
-use super::client::{Connection, PATIENCE, Writer, offset_in};
+use super::client::{Connection, PATIENCE, Writer, offset_in, within};
 use super::now;
 use super::sequence::Number;
 use super::sink::Destination;
@@ -74,7 +75,7 @@ pub(super) struct Committer {
 
 struct Session {
     writer: Writer,
-    group: ConsumerGroupMetadata,
+    group: Arc<ConsumerGroupMetadata>,
     /// Kafka has all that is before this.
     committed: Number,
     /// What the state of the shard says, unless a bundle was undone or the shard has been on another machine.
@@ -106,7 +107,7 @@ impl Committer {
         let index = offset_in(&offsets, &self.destination.topic, 0)?;
         let found = index.and_then(|index| Number::of_offset(index, offsets.elements().first()?.metadata()));
         let committed = found.filter(|&found| saved.is_before(found)).unwrap_or(saved);
-        Ok(Session { writer, group: reader.group_metadata().context("Kafka names no group")?, committed, saved })
+        Ok(Session { writer, group: reader.group_metadata().context("Kafka names no group")?.into(), committed, saved })
     }
 
     fn session(&self, shard: &[u8], saved: Number) -> Result<Session> {
@@ -121,7 +122,10 @@ impl Committer {
         for frame in frames {
             self.destination.send(writer, &frame?)?;
         }
-        if let Err(error) = writer.send_offsets_to_transaction(&offsets, &session.group, PATIENCE) {
+        // This call overruns its own limit for as long as the broker is silent.
+        let (producer, group) = ((**writer).clone(), session.group.clone());
+        let sent = within(PATIENCE, move || Ok(producer.send_offsets_to_transaction(&offsets, &group, PATIENCE)?));
+        if let Err(error) = sent {
             // A record that was refused fails the transaction too, and is the better cause.
             self.destination.check_deliveries(writer)?;
             return Err(writer.explain(error));
