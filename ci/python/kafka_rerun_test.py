@@ -9,6 +9,7 @@ import os
 
 import pytest
 
+from beam_sponge.transforms import ReadKafka
 from kafka_support import Broker
 from support import wait_for
 
@@ -34,10 +35,9 @@ COUNTER = """
 """
 
 
-@pytest.fixture
-def broker(tmp_path):
-    (tmp_path / "kafka").mkdir()
-    with contextlib.closing(Broker(tmp_path / "kafka")) as broker:
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with contextlib.closing(Broker(tmp_path_factory.mktemp("kafka"))) as broker:
         yield broker
 
 
@@ -73,3 +73,12 @@ def test_open_windows_survive_kill_9(script, broker, tmp_path):
     rows = [json.loads(line) for file in script.folder.glob("out/counts*") for line in file.open()]
     assert sum(row["records"] for row in rows) == 1500
     assert sum(row["total"] for row in rows) == sum(range(1500))
+
+
+def test_a_group_that_starts_at_the_end_misses_nothing_between_two_runs(sponge, broker):
+    topic = broker.topic(1)
+    broker.send(topic, ["before"] * 3)
+    p = sponge.pipeline("--streaming")
+    p | ReadKafka(broker.address, topic, start="latest", group="late")
+    p.run()
+    wait_for(lambda: broker.committed("late", topic) == 3, "the offset of a quiet partition")

@@ -75,6 +75,14 @@ class Broker:
         self._process = self._java("kafka.Kafka", self._settings)
         self._admin = admin.AdminClient(self._client)
         self._admin.list_topics(timeout=2 * PATIENCE)
+        wait_for(self._has_loaded_groups, "the broker to load its groups")
+
+    def _has_loaded_groups(self):
+        try:
+            self.committed("nobody", "nothing")
+        except confluent_kafka.KafkaException:
+            return False
+        return True
 
     def close(self):
         self._process.kill()
@@ -117,8 +125,6 @@ class Broker:
 
     def commit(self, group, topic, offset):
         offsets = [confluent_kafka.TopicPartition(topic, 0, offset)]
-        # A commit does not wait for a new broker to load its groups, but this does.
-        self.committed(group, topic)
         self._consumer(group).commit(offsets=offsets, asynchronous=False)
 
     def committed(self, group, topic):

@@ -73,6 +73,16 @@ def test_each_row_has_the_time_that_it_would_have_alone(name):
         assert most_calls is None or count < 32 or len(calls) <= most_calls
 
 
+@pytest.mark.parametrize("count", [2, 10, 100])
+def test_a_function_of_the_whole_batch_keeps_its_values(count):
+    def centred(batch):
+        return pa.record_batch({"y": pc.subtract(batch["x"], pc.mean(batch["x"]))})
+
+    rows = pa.record_batch({"x": np.arange(count, dtype=float)})
+    result, times = call_with_times(centred, rows, np.arange(count))
+    assert (result, list(times)) == (centred(rows), list(range(count)))
+
+
 def test_rows_keep_their_times_through_a_pipeline(sponge):
     def sort(batch):
         assert batch.schema.names == ["at", "item", "units"]

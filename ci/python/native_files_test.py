@@ -89,6 +89,22 @@ def test_values_keep_their_meaning(sponge, tmp_path):
         expect(rows, [([1, 2], (DAY,), decimal.Decimal("1.5"))], "Nested")
 
 
+def test_a_title_may_be_the_name_of_the_only_column(sponge, tmp_path):
+    saved(tmp_path / "a.csv", "Sales\nid,sales\n1,5\n")
+    saved(tmp_path / "b.csv", "Sales,,\nId,Sales,City\n1,6,Oslo\n")
+    saved(tmp_path / "c.csv", "sales\n7\n")
+    saved(tmp_path / "beam-temp-d.csv", "sales\n8\n")
+    with sponge.pipeline() as p:
+        expect(p | native.ReadCsv(tmp_path, "sales INT"), [(5,), (6,), (7,)])
+
+
+def test_a_time_that_json_cannot_hold_fails_the_job(sponge, tmp_path):
+    with pytest.raises(Exception, match="no form in JSON"), sponge.pipeline() as p:
+        rows = p | beam.Create([beam.Row(nanos=1_700_000_000_123_456_789)])
+        times = rows | native.Functor("[to_timestamp_micros(nanos * 5)] AS t")
+        times | native.WriteFiles(tmp_path / "out", "json")
+
+
 BAD_CSV = {
     'no column "id". The row most like a header is ."key"': "Report\n" + CSV.replace("id", "key"),
     "is UTF-16": CSV.encode("utf-16"),
@@ -98,6 +114,7 @@ BAD_CSV = {
     'line 7: column "day": "01/02.*date_format': "Title\r\n\r\n" + CSV + "\n3,a,1,01/02/2024",
     "line 1: it may be a title or a record": "3,a,1,2024-02-01\n" + CSV,
     'line 4: column "id": "1.000" may be 1 or 1000': CSV + "1.000,,,\n",
+    '"1e999" is too large': CSV + "3,,1e999,\n",
     "Numbers cannot group their digits": CSV + '3,,"1,234.5",\n',
     "is damaged or cut short": gzip.compress(CSV.encode())[:-4],
     "is compressed with bzip2": bz2.compress(CSV.encode()),

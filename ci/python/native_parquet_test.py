@@ -91,10 +91,27 @@ def test_folders_give_their_columns(sponge, tmp_path):
         expect(p | native.ReadParquet(tmp_path, columns=["year", "run"]), [(2024, 1), (-1, 1)])
 
 
-def test_a_delta_table_is_refused(sponge, tmp_path):
-    saved(saved(tmp_path, {"x": [1]}) / "_delta_log", {"add": ["a.parquet"]})
-    with pytest.raises(Exception, match="Delta table"):
-        sponge.pipeline() | native.ReadParquet(tmp_path)
+@pytest.mark.parametrize(("log", "kind"), [("_delta_log", "Delta"), (".hoodie", "Hudi")])
+def test_a_table_with_a_log_is_refused(sponge, tmp_path, log, kind):
+    saved(saved(tmp_path, {"x": [1]}) / log, {"add": ["a.parquet"]})
+    for pattern in ("", "*", "*.parquet"):
+        with pytest.raises(Exception, match=f"{kind} table"):
+            sponge.pipeline() | native.ReadParquet(tmp_path / pattern)
+
+
+def test_a_quoted_alias_names_its_column(sponge, tmp_path):
+    transforms = [
+        native.Sql('SELECT sum(x) AS "Total Sales", max(x) + 1 FROM PCOLLECTION'),
+        native.Functor(['x AS "Total Sales"', "x + 1"]),
+        native.Aggregate(['sum(x) AS "Total Sales"', "max(x) + 1"]),
+    ]
+    with sponge.pipeline() as p:
+        rows = p | native.ReadParquet(saved(tmp_path / "in", {"x": [1]}))
+        for n, transform in enumerate(transforms):
+            sink = native.WriteFiles(tmp_path / str(n) / "out", "parquet")
+            rows | f"Name {n}" >> transform | f"Write {n}" >> sink
+    for n in range(len(transforms)):
+        assert pq.read_table(tmp_path / str(n)).to_pydict() == {"Total Sales": [1], "expr_1": [2]}
 
 
 def test_any_name_of_a_column_is_kept_and_python_gets_an_identifier(sponge, tmp_path):

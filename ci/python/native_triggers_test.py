@@ -106,6 +106,8 @@ def test_sliding_windows_put_a_late_row_at_its_time(sponge):
             "would miss the rows of other panes",
         ),
         (windows(EACH_ROW, lateness=0), native.Sql(COUNTS), "its trigger can finish"),
+        (windows(EACH_ROW, lateness=0), native.Aggregate("count(*) AS n"), "can finish"),
+        (windows(EACH_ROW, lateness=0), native.WriteFiles("out", "json"), "can finish"),
         (windows(trigger.AfterWatermark(), ACCUMULATING), native.Sql(SELF_JOIN), "can finish"),
         (windows(mode=ACCUMULATING), native.Sort("k"), "late rows cannot accumulate"),
     ],
@@ -125,7 +127,8 @@ def test_sides_that_allow_different_lateness_are_refused(sponge):
 def test_what_can_be_right_is_not_refused(sponge):
     rows = keys(sponge.pipeline("--streaming"), [[1]])
     rows | "Once" >> (windows(trigger.AfterWatermark(), lateness=0) | native.Sql(SELF_JOIN))
-    rows | "NoKeys" >> (windows(EACH_ROW) | native.Aggregate("count(*) AS n"))
+    repeated = windows(trigger.Repeatedly(EACH_ROW))
+    rows | "NoKeys" >> (repeated | native.Aggregate("count(*) AS n"))
     rows | "NoJoin" >> (windows() | native.Sql("SELECT count(DISTINCT k) FROM PCOLLECTION"))
     with sponge.pipeline() as p:
         bounded = sales(p) | native.Functor("at AS k") | windows(trigger.Repeatedly(EACH_ROW))

@@ -245,7 +245,7 @@ def test_a_saved_pipeline_does_not_open_the_pool(sponge, tmp_path):
     saved = runner_api.Pipeline.FromString((tmp_path / "saved").read_bytes())
     (environment,) = saved.components.environments.values()
     payload = runner_api.ExternalPayload.FromString(environment.payload)
-    assert payload.endpoint.url and not payload.params
+    assert payload.endpoint.url and "sponge_secret" not in payload.params
 
 
 def test_the_folders_of_a_service_are_its_users_alone(tmp_path):

@@ -7,6 +7,8 @@ working folder.
 
 import json
 import os
+import socket
+import struct
 import tarfile
 import time
 from pathlib import Path
@@ -347,11 +349,27 @@ def offsets(broker, name):
     return found
 
 
-def restore_offsets(broker, name, saved):
+def restore_offsets(name, saved):
     for group, position in saved.items():
-        given = {key: value for key, value in position.items() if value is not None}
-        entry = confluent_kafka.TopicPartition(_groups(name)[group], 0, **given)
-        _consumer(broker, group).commit(offsets=[entry], asynchronous=False)
+        topic = _groups(name)[group]
+        _commit(group, topic, position["offset"], position["metadata"] or "")
+
+
+def _commit(group, topic, offset, metadata):
+    """Version 2 of OffsetCommit, for partition 0. Python's client adds a NUL to the metadata."""
+
+    def text(string):
+        return struct.pack(">h", len(string)) + string.encode()
+
+    header = struct.pack(">hhi", 8, 2, 1) + text("fixture")
+    member = text(group) + struct.pack(">i", -1) + text("") + struct.pack(">q", -1)
+    partitions = struct.pack(">iiq", 1, 0, offset) + text(metadata)
+    request = header + member + struct.pack(">i", 1) + text(topic) + partitions
+    with socket.create_connection(("127.0.0.1", KAFKA_PORT)) as connection:
+        connection.sendall(struct.pack(">i", len(request)) + request)
+        with connection.makefile("rb") as answers:
+            answer = answers.read(int.from_bytes(answers.read(4), "big"))
+    assert answer.endswith(b"\0\0"), "the broker has answered with an error"
 
 
 def unpack(archive, folder):

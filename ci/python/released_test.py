@@ -64,7 +64,7 @@ def test_a_stream_goes_on_to_the_results_of_one_that_never_stopped(broker, tmp_p
     kafka = json.loads((tmp_path / "kafka.json").read_text())
     fixture.make_topics(broker, name)
     source, so_far = f"{name}-in", broker.follow(f"{name}-out")
-    fixture.restore_offsets(broker, name, kafka["offsets"])
+    fixture.restore_offsets(name, kafka["offsets"])
     # A job that reads one of these again fails, so the results show that its state has opened.
     broker.send(source, ["read before"] * kafka["sent"], partition=0, timestamp=1)
     fixture.send(broker, source, range(kafka["sent"], fixture.RECORDS))

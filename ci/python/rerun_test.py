@@ -85,10 +85,11 @@ def test_every_way_of_stopping_loses_nothing_and_a_drain_ends_it(script, store):
     assert "poison" in process.communicate()[1]
     queue.cure()
 
-    count, said = drain(script, queue, start(script, queue, 10))
+    count, said = drain(script, queue, start(script, queue, 10, "--latency_target", "2"))
     assert count == 60
     assert "Resuming from the checkpoint" in said
     assert stored_jobs(store) == []
+    assert script.leftovers() == []
 
     count, said = drain(script, queue, start(script, queue, 3))
     assert count == 3
@@ -137,6 +138,28 @@ def test_the_cases_of_a_test_share_nothing(sponge, tmp_path):
     result.drain()
     result.wait_until_finish()
     assert queue.take_result() == 2
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_the_cases_of_a_parametrized_test_share_nothing(sponge, tmp_path, count):
+    queue = Queue(tmp_path)
+
+    def run():
+        queue.send(count)
+        pipeline = sponge.pipeline("--streaming", "--bundle_retries=0")
+        queue.count(pipeline)
+        result = pipeline.run()
+        queue.wait_until_empty()
+        return result
+
+    first = run()
+    first.drain()
+    first.wait_until_finish()
+    assert queue.take_result() == count
+    second = run()
+    queue.poison()  # This leaves a checkpoint, which the next case must not find.
+    with pytest.raises(RuntimeError, match="poison"):
+        second.wait_until_finish()
 
 
 def test_a_plain_service_resumes_its_stream_and_a_rerun_takes_that_over(script, store, tmp_path):

@@ -134,6 +134,7 @@ def test_a_triggered_view_has_the_latest_pane_of_every_key(sponge, journal, orde
             "doubled": sums | beam.MapTuple(lambda k, n: (k, 2 * n)).with_output_types(pair),
             "values": sums | beam.Values(),
             "records": sums | beam.MapTuple(lambda k, n: {"key": k, "sum": n}),
+            "merged": sums | beam.MapTuple(lambda _, n: ("a", n)).with_output_types(pair),
             "rekeyed": sums | beam.MapTuple(lambda _, n: ("all", n)).with_output_types(pair),
         }
         sides = {name: beam.pvalue.AsList(view) for name, view in views.items()}
@@ -144,4 +145,5 @@ def test_a_triggered_view_has_the_latest_pane_of_every_key(sponge, journal, orde
     assert sorted(seen["doubled"]) == [["a", 6], ["b", 200]]
     assert {3, 100} <= set(seen["values"])
     assert {3, 100} <= {n for _, n in seen["rekeyed"]}
+    assert {3, 100} <= {n for _, n in seen["merged"]}
     assert {record["key"]: record["sum"] for record in seen["records"]} == {"a": 3, "b": 100}

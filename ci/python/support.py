@@ -242,4 +242,6 @@ class Script:
         ]
 
     def leftovers(self):
-        return [*self.processes(), *self.temp.iterdir()]
+        """Without the folder that Beam makes for staging, which a killed script cannot remove."""
+        files = [it for it in self.temp.iterdir() if not it.name.startswith("beam-pipeline-temp")]
+        return [*self.processes(), *files]

@@ -59,14 +59,32 @@ class CountToFifty(beam.DoFn):
             tick.set(Timestamp.now() + 3600)
 
 
+class Poll(beam.DoFn):
+    """Its answer is ready after a second."""
+
+    POLL = userstate.TimerSpec("poll", beam.TimeDomain.REAL_TIME)
+    READY = userstate.ReadModifyWriteStateSpec("ready", beam.coders.FloatCoder())
+
+    def process(self, _, ready=beam.DoFn.StateParam(READY), poll=beam.DoFn.TimerParam(POLL)):
+        ready.write(time.time() + 1)
+        poll.set(Timestamp.now() + 0.2)
+
+    @userstate.on_timer(POLL)
+    def fire(self, ready=beam.DoFn.StateParam(READY), poll=beam.DoFn.TimerParam(POLL)):
+        if time.time() >= ready.read():
+            yield "answer"
+        else:
+            poll.set(Timestamp.now() + 0.2)
+
+
 def test_a_batch_ends_with_all_that_its_timers_had_to_do(sponge, journal):
     with sponge.pipeline() as p:
         pairs = p | beam.Create([("key", n) for n in range(30)])
-        for dofn in (Heartbeat(), OneAnHour(), CountToFifty()):
+        for dofn in (Heartbeat(), OneAnHour(), CountToFifty(), Poll()):
             pairs | beam.ParDo(dofn) | f"Note {type(dofn).__name__}" >> beam.Map(journal.write)
     seen = journal.read()
     assert [each for each in seen if isinstance(each, int)] == list(range(30))
-    assert seen.count("fifty") == 1
+    assert seen.count("fifty") == seen.count("answer") == 1
     assert seen.count("beat") == 2
 
 

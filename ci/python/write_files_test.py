@@ -97,10 +97,14 @@ def test_a_drain_does_not_cut_the_input_of_a_batch_short(sponge, tmp_path):
 
 
 def test_two_sinks_of_a_batch_cannot_share_their_names(sponge, tmp_path):
-    with pytest.raises(Exception, match="both write to"), sponge.pipeline() as p:
-        rows = as_rows(p | beam.Create([1]))
-        for label in "AB":
-            rows | label >> native.WriteFiles(tmp_path / "out", "json")
+    for other in [
+        native.WriteFiles(f"{tmp_path}/./sub/..//out", "json"),
+        beam.io.WriteToText(f"{tmp_path}/out", file_name_suffix=".jsonl"),
+    ]:
+        with pytest.raises(Exception, match="both write to"), sponge.pipeline() as p:
+            rows = as_rows(p | beam.Create([1]))
+            rows | "A" >> native.WriteFiles(tmp_path / "out", "json")
+            rows | "B" >> other
 
 
 @pytest.mark.skipif(not os.environ.get("SPONGE_OFFLINE"), reason="mounts need ci/offline")
@@ -139,6 +143,24 @@ def test_a_new_stream_leaves_the_files_of_others(sponge, tmp_path):
     name = "out-19700101T000000.000-19700112T134640.000-00000-of-00001{}.jsonl"
     rows = b'{"n":0}\n{"n":1}\n{"n":2}\n'
     assert contents(tmp_path / "files") == {name.format(it): rows for it in ("", "-run2", "-run3")}
+
+
+def test_a_stream_keeps_its_run_when_its_files_are_taken_away(sponge, tmp_path):
+    def start():
+        pipeline = sponge.pipeline("--streaming")
+        rows = as_rows(pipeline | endless()) | beam.WindowInto(window.FixedWindows(100))
+        rows | native.WriteFiles(tmp_path / "out", "json")
+        return pipeline.run()
+
+    first = start()
+    for file in wait_for(lambda: list(tmp_path.glob("out*")), "a file"):
+        file.unlink()
+    second = start()
+    wait_for(lambda: list(tmp_path.glob("out*-run2.jsonl")), "a file of the second run")
+    first.cancel()
+    second.drain()
+    second.wait_until_finish()
+    assert not list(tmp_path.glob(".*"))
 
 
 class CustomSessions(window.Sessions):

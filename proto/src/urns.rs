@@ -126,11 +126,13 @@ pub mod state_key {
 }
 
 /// What a pipeline may require of its runner.
-pub mod annotation {
+pub mod display {
     /// On a native source: what it reads, in words. Its positions mean nothing for anything else.
     pub const READS: &str = "sponge:reads:v1";
-    /// On a native step: a line for each position that it commits outside the job.
+    /// On a native source: a line for each position that it commits outside the job.
     pub const COMMITS: &str = "sponge:commits:v1";
+    /// The same for a sink.
+    pub const TRANSACTS: &str = "sponge:transacts:v1";
 }
 
 pub mod requirement {

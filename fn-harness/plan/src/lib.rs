@@ -24,7 +24,7 @@ pub use operator::{
     Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
     TestEvent, TimerDomain, UserState, View,
 };
-pub use succession::{Facts, Renames, TaskName};
+pub use succession::{Facts, Renames, TaskName, without_lines};
 pub use window_fn::standard_window_fn;
 
 /// An index into [`Plan::channels`].

@@ -27,6 +27,29 @@ impl Renames {
     }
 }
 
+/// A name without the line numbers that Python puts into those of lambdas, as in `Map(<lambda at job.py:12>)`.
+pub fn without_lines(name: &str) -> String {
+    let strip = |part: &str| match part.strip_suffix('>').and_then(|it| it.rsplit_once(".py:")) {
+        Some((before, line)) if line.bytes().all(|byte| byte.is_ascii_digit()) => format!("{before}.py>"),
+        _ => part.to_owned(),
+    };
+    name.split_inclusive('>').map(strip).collect()
+}
+
+/// For the tasks of `old` whose lambdas an edit has only moved, their names in `new`. Those that differ in nothing but
+/// their lines go by their order.
+fn moved_names(old: &[TaskName], new: &[TaskName]) -> HashMap<TaskName, TaskName> {
+    let mut alike = HashMap::<_, (Vec<_>, Vec<_>)>::new();
+    for name in old {
+        alike.entry((&name.0, without_lines(&name.1))).or_default().0.push(name.clone());
+    }
+    for name in new {
+        alike.entry((&name.0, without_lines(&name.1))).or_default().1.push(name.clone());
+    }
+    let has_moved = |(old, new): &(Vec<_>, Vec<_>)| old.len() == new.len() && old.iter().any(|it| !new.contains(it));
+    alike.into_values().filter(has_moved).flat_map(|(old, new)| old.into_iter().zip(new)).collect()
+}
+
 impl Task {
     /// The kind of its operator. Checkpoints hold these words.
     pub fn kind(&self) -> &'static str {
@@ -72,13 +95,15 @@ impl Plan {
     /// misread.
     pub fn heirs(&self, old: &Self, renames: &Renames) -> Result<Vec<Option<TaskId>>, Vec<String>> {
         let ours: HashMap<_, _> = self.task_names().into_iter().zip(0..).collect();
+        let moved = moved_names(&old.task_names(), &self.task_names());
         let (mut heirs, mut taken, mut faults) = (Vec::new(), HashSet::new(), Vec::new());
         for (task, (kind, name, ordinal)) in old.tasks.iter().zip(old.task_names()) {
             let Some(renamed) = renames.apply(&name) else {
                 heirs.push(None);
                 continue;
             };
-            let heir = ours.get(&(kind.clone(), renamed.clone(), ordinal)).copied();
+            let wanted = (kind.clone(), renamed.clone(), ordinal);
+            let heir = ours.get(moved.get(&wanted).filter(|_| renamed == name).unwrap_or(&wanted)).copied();
             let fault = match heir {
                 None => {
                     Some(format!("no {kind} is named {renamed:?} now. Map it to its new name, or to \"\" to drop it"))
@@ -139,6 +164,14 @@ fn difference(old: &Task, new: &Task) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn lambdas_that_have_moved_keep_their_order_even_onto_each_others_lines() {
+        let at = |line: u32| ("group".to_owned(), format!("Sum(<lambda at job.py:{line}>)/Merge"), 0);
+        assert_eq!(moved_names(&[at(16), at(17)], &[at(17), at(18)]), [(at(16), at(17)), (at(17), at(18))].into());
+        assert!(moved_names(&[at(16), at(17)], &[at(17), at(16)]).is_empty());
+        assert!(moved_names(&[at(16)], &[at(17), at(18)]).is_empty());
+    }
 
     #[test]
     fn the_innermost_rename_applies_and_only_to_whole_names() {

@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -22,20 +22,11 @@ impl WorkingFolder {
     /// In `--data-dir`, or else in the system's temporary folder.
     pub fn within(data_dir: Option<&Path>) -> Result<Self> {
         let parent = std::path::absolute(data_dir.map_or_else(std::env::temp_dir, Into::into))?;
-        Self::create(&parent, data_dir.is_some())
-            .with_context(|| format!("cannot create a folder in {}", parent.display()))
+        Self::create(&parent).with_context(|| format!("cannot create a folder in {}", parent.display()))
     }
 
-    /// Only in a `parent` that is the user's own choice does it look for what others have left.
-    fn create(parent: &Path, tidies: bool) -> io::Result<Self> {
+    fn create(parent: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(parent)?;
-        for entry in tidies.then(|| parent.read_dir()).transpose()?.into_iter().flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-                && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
-            {
-                let _ = std::fs::remove_dir_all(entry.path());
-            }
-        }
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(Permissions::from_mode(OWNER_ONLY))
@@ -46,6 +37,19 @@ impl WorkingFolder {
         if lock.try_lock().is_ok() {
             std::fs::rename(draft, folder.path().join(LOCK))?;
         }
+        remove_abandoned(parent, folder.path().metadata()?.uid());
         Ok(Self { folder, _lock: lock })
+    }
+}
+
+/// The system's temporary folder has other users' folders too, and may have their links.
+fn remove_abandoned(parent: &Path, user: u32) {
+    for entry in parent.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
+            && File::open(entry.path().join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok())
+        {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
     }
 }

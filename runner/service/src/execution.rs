@@ -52,10 +52,8 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
         never = record(&job) => match never {},
     };
     drop(directory);
-    #[cfg(feature = "native")]
     if job.keeper.is_none() && !matches!(outcome, Ok(Some(State::Done | State::Drained))) {
-        let job = job.clone();
-        drop(tokio::task::spawn_blocking(move || sponge_native::remove_drafts(&job.submission.pipeline)).await);
+        remove_drafts(&job).await;
     }
     let (ended, has_failed) = (job.clone(), matches!(outcome, Err(JobError::Failed(_))));
     if has_failed || matches!(outcome, Ok(Some(_))) {
@@ -184,7 +182,19 @@ async fn supervise(
     state
 }
 
-async fn end(job: &Job, state: State, cause: String) {
+/// Removes what the native file sinks of a job that has stopped early have left beside their files.
+async fn remove_drafts(job: &Arc<Job>) {
+    #[cfg(feature = "native")]
+    {
+        let job = job.clone();
+        drop(tokio::task::spawn_blocking(move || sponge_native::remove_drafts(&job.submission.pipeline)).await);
+    }
+    #[cfg(not(feature = "native"))]
+    let _ = job;
+}
+
+async fn end(job: &Arc<Job>, state: State, cause: String) {
+    let is_store_given = job.keeper.as_ref().is_some_and(|keeper| !keeper.store.is_shared());
     match OptionFuture::from(job.keeper.as_ref().map(|keeper| keeper.end(job, state, &cause))).await {
         Some(Err(error @ StoreError::Fenced(_))) => return job.strand(&error.to_string()),
         Some(Err(error)) => {
@@ -195,6 +205,8 @@ async fn end(job: &Job, state: State, cause: String) {
             "The job has acknowledged input, so its checkpoint is kept. Run the same command again to resume it."
                 .into(),
         ),
+        // In a store that was given, a savepoint of a batch may need them.
+        Some(Ok(false)) if state == State::Cancelled && !is_store_given => remove_drafts(job).await,
         Some(Ok(false)) | None => {}
     }
     job.end(state, cause);

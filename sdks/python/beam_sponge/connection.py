@@ -3,7 +3,7 @@
 import contextlib
 import ipaddress
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,6 +28,8 @@ def connect(endpoint: str, options: SpongeOptions | None) -> Iterator[grpc.Chann
         ("grpc.max_receive_message_length", -1),
         ("grpc.max_metadata_size", 1 << 20),  # A refusal lists all of its reasons.
         ("grpc.max_reconnect_backoff_ms", 1000),
+        # Another channel may be backing off from a service that is up again.
+        ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", int(not is_loopback(endpoint))),
     ]
     authorities = options and _read(options.sponge_ca_file, "SPONGE_CA_FILE")
@@ -58,7 +60,18 @@ class _WithToken:
 
     def __getattr__(self, kind: str) -> Any:
         def method(*args: Any, **kwargs: Any) -> Any:
-            call = getattr(self._channel, kind)(*args, **kwargs)
-            return lambda *args, **kwargs: call(*args, metadata=self._metadata, **kwargs)
+            return _CallWithToken(getattr(self._channel, kind)(*args, **kwargs), self._metadata)
 
         return method
+
+
+class _CallWithToken:
+    def __init__(self, call: Any, metadata: Sequence[tuple[str, str]]) -> None:
+        self._call = call
+        self._metadata = metadata
+
+    def __call__(self, request: Any, metadata: Sequence[tuple[str, str]] = (), **more: Any) -> Any:
+        return self._call(request, metadata=[*self._metadata, *metadata], **more)
+
+    def with_call(self, request: Any) -> Any:
+        return self._call.with_call(request, metadata=self._metadata)

@@ -21,12 +21,25 @@ def describe(options: PipelineOptions) -> dict[str, str]:
     ]
     main = getattr(sys.modules["__main__"], "__spec__", None)
     program = main.name if main else os.path.realpath(sys.argv[0] if sys.argv else "")
-    # The service sees the pipeline options, and knows which of them matter.
-    own = [word for word in sys.argv[1:] if word not in (options._flags or ())]
+    # The cases of a parametrized test have the same callers and the same arguments.
+    case = os.environ.get("PYTEST_CURRENT_TEST", "")
     return {
-        "sponge_call_site": _digest([program, *calls]),
-        "sponge_arguments": _digest([os.getcwd(), *own]),
+        "sponge_call_site": _digest([program, case, *calls]),
+        "sponge_arguments": _digest([os.getcwd(), *_own_arguments(options)]),
     }
+
+
+def _own_arguments(options: PipelineOptions) -> list[str]:
+    """Those that are no pipeline options. The service sees the others, and knows which matter."""
+    given = {**options.get_all_options(drop_default=True), "runner": ""}
+    own, words = [], iter(sys.argv[1:])
+    for word in words:
+        name, has_value, _ = word.removeprefix("--").partition("=")
+        if not word.startswith("--") or name not in given:
+            own.append(word)
+        elif not has_value and not isinstance(given[name], bool):
+            next(words, None)
+    return own
 
 
 def _is_library(file: str) -> bool:

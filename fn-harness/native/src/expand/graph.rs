@@ -12,7 +12,7 @@ use sponge_proto::urns::{coder, env, native, requirement, transform, user_state,
 
 use super::triggers::counts;
 use super::{OUTPUT, Recipe};
-use crate::rows::beam_schema;
+use crate::rows::{beam_schema, with_quoted_names};
 use crate::run::{Layout, Source, Step};
 
 pub(crate) enum Part {
@@ -125,10 +125,10 @@ impl<'a> Graph<'a> {
         Ok(())
     }
 
-    /// Annotates the step that was added last. Unlike those of the whole transform, every SDK passes this on.
-    pub fn annotate_step(&mut self, key: &str, text: String) {
+    /// Adds display data to the step that was added last. Python would drop an annotation there.
+    pub fn describe_step(&mut self, urn: &str, text: String) {
         if let Some(step) = self.steps.last().and_then(|id| self.components.transforms.get_mut(id)) {
-            step.annotations.insert(key.into(), text.into());
+            step.display_data.push(pb::DisplayData { urn: urn.into(), payload: text.into() });
         }
     }
 
@@ -200,7 +200,10 @@ impl<'a> Graph<'a> {
     fn coder_of(&mut self, form: &Form) -> Result<String> {
         let bytes = self.coder(coder::BYTES, (), &[]);
         let [key, value] = match form {
-            Form::Rows(fields) => return Ok(self.coder(coder::ROW, beam_schema(fields)?, &[])),
+            Form::Rows(fields) => {
+                let schema = beam_schema(&with_quoted_names(fields, &self.recipe.config))?;
+                return Ok(self.coder(coder::ROW, schema, &[]));
+            }
             Form::Bytes => return Ok(bytes),
             Form::Pairs => [bytes.clone(), bytes],
             Form::NullablePairs => [(); 2].map(|()| self.coder(coder::NULLABLE, (), &[&bytes])),

@@ -48,7 +48,7 @@ impl Graph<'_> {
         Ok(())
     }
 
-    /// For a transform whose keys share one trigger, so that one key's rows could close the window of the others.
+    /// For a transform that groups rows, of which a window that has been closed would drop the rest.
     pub fn refuse_closing_trigger(&self, input: &Stream) -> Result<()> {
         let drops_rows = match finish(input.trigger()) {
             Finish::Early => !input.is_bounded,
@@ -57,7 +57,7 @@ impl Graph<'_> {
         };
         self.refuse_if(
             drops_rows,
-            "its trigger can finish while the window still takes rows, and would then drop those of other keys too. \
+            "its trigger can finish while the window still takes rows, and would then drop those. \
              Repeat the trigger, or give it late firings",
         )
     }

@@ -8,15 +8,21 @@ use glob::Pattern;
 use super::storage::{File, Storage};
 use crate::run::Permanent;
 
-/// What Hadoop, Spark and Parquet's writers leave beside the data.
+/// What Hadoop, Spark, Beam and Parquet's writers leave beside the data.
 const MARKERS: &[&str] = &["_SUCCESS", "_metadata", "_common_metadata", "_temporary"];
-const MARKER_PREFIXES: &[&str] = &["_started_", "_committed_"];
+const MARKER_PREFIXES: &[&str] = &["_started_", "_committed_", "beam-temp-"];
 const MARKER_SUFFIXES: &[&str] = &[".crc", "._COPYING_", "_$folder$"];
+/// The folder by which each kind of table is known whose files have rows that it has deleted or replaced.
+const TABLES: &[(&str, &str)] = &[("_delta_log", "Delta"), (".hoodie", "Hudi")];
 
 /// By name. There is at least one. A pattern stands for folders only if it matches no file.
 pub(super) fn list(storage: &Storage, path: &str) -> Result<Vec<File>> {
     ensure!(!path.is_empty(), Permanent("path is empty".into()));
     let pattern = pattern(path.trim_end_matches('/'));
+    let spelled_out = Vec::from_iter(pattern.split('/').take_while(|name| !name.contains(['*', '?'])));
+    if !spelled_out.is_empty() && !Path::new(path).is_file() {
+        refuse_table(storage, &spelled_out.join("/"), path)?;
+    }
     let mut matched = storage.find(&pattern)?;
     matched.retain(|file| !names_below(path, &file.path).any(is_marker));
     // In S3, an empty object may stand for a folder.
@@ -27,7 +33,7 @@ pub(super) fn list(storage: &Storage, path: &str) -> Result<Vec<File>> {
     let mut within = storage.find(&format!("{pattern}/**/*"))?;
     ensure!(
         !within.iter().any(|file| names_below(path, &file.path).any(|name| name == "_delta_log")),
-        Permanent(format!("{path} holds a Delta table, whose files have deleted rows too. Export the table"))
+        table_error(path, "Delta")
     );
     within.retain(|file| !names_below(path, &file.path).any(|name| is_marker(name) || is_hidden(name)));
     if within.iter().any(has_bytes) {
@@ -36,6 +42,17 @@ pub(super) fn list(storage: &Storage, path: &str) -> Result<Vec<File>> {
     let files = if within.is_empty() { matched } else { within };
     ensure!(!files.is_empty(), Permanent(format!("no file matches {path:?}")));
     Ok(files)
+}
+
+fn refuse_table(storage: &Storage, folder: &str, path: &str) -> Result<()> {
+    for (log, kind) in TABLES {
+        ensure!(storage.find(&format!("{folder}/{log}/*"))?.is_empty(), table_error(path, kind));
+    }
+    Ok(())
+}
+
+fn table_error(path: &str, kind: &str) -> Permanent {
+    Permanent(format!("{path} holds a {kind} table, whose files have deleted rows too. Export the table"))
 }
 
 /// The part of `path` that exists on this machine is taken as it is, even with brackets in its names.

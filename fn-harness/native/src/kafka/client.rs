@@ -207,7 +207,12 @@ impl Cluster {
         Self::new(properties.into_iter().flatten().chain([("bootstrap.servers".into(), servers)]).collect())
     }
 
-    pub fn servers(&self) -> &str {
+    /// Describes something in this cluster, with a line for each server, since any of them leads there.
+    pub fn locate(&self, what: &str) -> String {
+        self.servers().split(',').map(|server| format!("{what} at {}\n", server.trim())).collect()
+    }
+
+    fn servers(&self) -> &str {
         self.get("bootstrap.servers").unwrap_or_default()
     }
 

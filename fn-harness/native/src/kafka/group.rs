@@ -1,7 +1,7 @@
 //! Commits the offsets of a consumer group, and never takes one back.
 //!
-//! Bundles are finalized in any order, and a job that resumes from an older checkpoint reads records again. So the
-//! offsets that are due are gathered, and each is compared with what the group has before it is sent.
+//! A job that resumes from an older checkpoint reads records again. So the offsets that are due are gathered, and each
+//! is compared with what the group has before it is sent.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -186,10 +186,10 @@ impl Transform for WriteKafka {
             (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),
             (None, Some(_)) | (_, Some(0)) => bail!("shards needs a transactional_id, and cannot be 0"),
             (Some(id), shards) => {
-                let position = format!("Kafka transactions {id:?} at {:?}", destination.cluster.servers());
+                let position = destination.cluster.locate(&format!("Kafka transactions {id:?}"));
                 let (committer, shards) = (transactions::Committer::new(destination, id), shards.unwrap_or(2));
                 let outputs = write_once(graph, &pairs, shards.min(sponge_coders::KEY_GROUPS), committer, series)?;
-                graph.annotate_step(sponge_proto::urns::annotation::COMMITS, position);
+                graph.describe_step(sponge_proto::urns::display::TRANSACTS, position);
                 Ok(outputs)
             }
         }

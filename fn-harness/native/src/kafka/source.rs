@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Offset};
 use sponge_coders::time::{self, Millis};
-use sponge_proto::urns::annotation;
+use sponge_proto::urns::display;
 
 use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in, one};
 use super::feed::Feed;
@@ -76,11 +76,11 @@ impl Settings {
     ) -> Result<Outputs> {
         let reads = format!("the topics {:?}", self.topics);
         let group = self.cluster.get("group.id").filter(|_| self.commits);
-        let position = |group, topic| format!("Kafka group {group:?} of {topic:?} at {:?}\n", self.cluster.servers());
-        let commits = group.map(|group| self.topics.iter().map(|topic| position(group, topic)).collect());
+        let positions = |group| self.topics.iter().map(move |topic| format!("Kafka group {group:?} of {topic:?}"));
+        let commits = group.map(|group| positions(group).map(|position| self.cluster.locate(&position)).collect());
         let outputs = add(graph, Topics::new(self))?;
-        graph.annotate_step(annotation::READS, reads);
-        commits.into_iter().for_each(|commits| graph.annotate_step(annotation::COMMITS, commits));
+        graph.describe_step(display::READS, reads);
+        commits.into_iter().for_each(|commits| graph.describe_step(display::COMMITS, commits));
         Ok(outputs)
     }
 
@@ -215,7 +215,8 @@ impl Topics {
         if feed.is_out_of_range {
             self.skip_missing(&feed, &mut position, context).with_context(name)?;
         }
-        if has_moved || position.estimator.has_records() {
+        // A group that had no offset for a quiet partition would next start at its new end.
+        if has_moved || position.estimator.has_records() || matches!(self.settings.start, Start::Latest) {
             self.acknowledge(&mut feed, &position, context);
         }
         if position.end.is_some_and(|end| position.next >= end) {

@@ -10,6 +10,7 @@ use arrow::json::{ReaderBuilder, WriterBuilder};
 
 use super::Spelling;
 use super::non_finite::NonFiniteAsStrings;
+use crate::run::Permanent;
 
 /// Arrow's decoder would cut 1.5 down to a whole number, so it reads all as text.
 fn textual(field: &FieldRef) -> FieldRef {
@@ -53,6 +54,6 @@ pub(crate) fn write_json_with_nulls(rows: &RecordBatch) -> Result<Vec<u8>> {
 
 fn write(rows: &RecordBatch, builder: WriterBuilder) -> Result<Vec<u8>> {
     let mut writer = builder.with_encoder_factory(Arc::new(NonFiniteAsStrings)).build::<_, LineDelimited>(Vec::new());
-    writer.write(rows)?;
+    writer.write(rows).map_err(|error| Permanent(format!("a row has no form in JSON: {error}")))?;
     Ok(writer.into_inner())
 }

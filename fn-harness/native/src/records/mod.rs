@@ -3,6 +3,7 @@
 mod json;
 mod nested;
 mod non_finite;
+mod times;
 mod values;
 
 use std::ops::Range;

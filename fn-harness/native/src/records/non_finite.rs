@@ -20,6 +20,8 @@ impl EncoderFactory for NonFiniteAsStrings {
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        // The writer takes one factory, and this is called for every column at any depth.
+        super::times::check_range(array)?;
         let values = match array.data_type() {
             DataType::Float32 => unless_finite::<Float32Type>(array),
             DataType::Float64 => unless_finite::<Float64Type>(array),

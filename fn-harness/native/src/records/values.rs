@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type};
 use chrono::format::{Parsed, StrftimeItems};
 
 use super::convert_by_name;
@@ -66,7 +66,7 @@ impl Spelling {
             }
         }
         let plain: ArrayRef = Arc::new(plain);
-        cast(&plain, to).map_err(|_| {
+        let values = cast(&plain, to).map_err(|_| {
             // Only the error for a single record is shown, which has many values only if they are in a list.
             let culprit = (0..plain.len().min(100)).find(|&at| cast(&plain.slice(at, 1), to).is_err());
             let text = texts.value(culprit.unwrap_or(0));
@@ -79,7 +79,12 @@ impl Spelling {
                 () => "",
             };
             anyhow!("{text:?} is no {to}{hint}")
-        })
+        })?;
+        for row in infinite_rows(&values) {
+            let text = texts.value(row);
+            ensure!(!text.contains(|letter: char| letter.is_ascii_digit()), "{text:?} is too large for {to}");
+        }
+        Ok(values)
     }
 
     /// The digits of a whole number that is written as `12.0` or `1e+05`. Other text stays as it is.
@@ -100,6 +105,17 @@ impl Spelling {
             }
             _ => Ok(text.into()),
         }
+    }
+}
+
+fn infinite_rows(values: &ArrayRef) -> Vec<usize> {
+    let rows = (0..values.len()).filter(|&row| values.is_valid(row));
+    if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
+        rows.filter(|&row| floats.value(row).is_infinite()).collect()
+    } else if let Some(floats) = values.as_primitive_opt::<Float64Type>() {
+        rows.filter(|&row| floats.value(row).is_infinite()).collect()
+    } else {
+        Vec::new()
     }
 }
 

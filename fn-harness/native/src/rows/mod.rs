@@ -19,7 +19,7 @@ use sponge_proto::urns::logical_type;
 pub(crate) use beam_types::{atomic, beam_schema, portable, portable_type, schema_of};
 pub(crate) use decode::Decoder;
 pub(crate) use encode::Encoder;
-pub(crate) use names::is_given_name;
+pub(crate) use names::{is_given_name, numbered, with_quoted_names};
 
 /// The precision and scale for decimals that declare none.
 const ANY_DECIMAL: (u8, i8) = (38, 9);

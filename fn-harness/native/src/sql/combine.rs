@@ -42,9 +42,7 @@ pub(super) fn build(
 ) -> Result<Stream> {
     let has_keys = !grouping.keys.fields.is_empty();
     let shares_panes = has_keys && !input.merges();
-    if shares_panes {
-        graph.refuse_closing_trigger(input)?;
-    }
+    graph.refuse_closing_trigger(input)?;
     let combiner = match shares_panes && input.fires_repeatedly() && input.accumulates() {
         true => Combiner { grouping: grouping.clone().with_row_count()?, format: COUNTED },
         false => Combiner { grouping: grouping.clone(), format: PLAIN },

@@ -162,7 +162,7 @@ impl Scope {
 pub(super) fn tidy(fields: &Fields) -> Fields {
     let tidy = |(index, field): (usize, &Arc<Field>)| match crate::rows::is_given_name(field) {
         true => field.clone(),
-        false => Arc::new(field.as_ref().clone().with_name(format!("expr_{index}"))),
+        false => crate::rows::numbered(field, index),
     };
     fields.iter().enumerate().map(tidy).collect()
 }

@@ -87,7 +87,7 @@ fn members<'a>(id: &'a str, source: &'a pb::Components) -> Vec<(&'a str, &'a pb:
 }
 
 /// The paths that a transform shows.
-fn paths(transform: &pb::PTransform) -> Vec<String> {
+pub(super) fn paths(transform: &pb::PTransform) -> Vec<String> {
     let mut paths = Vec::from_iter(go_path(transform));
     for item in &transform.display_data {
         if let Ok(pb::LabelledPayload { key, value: Some(Value::StringValue(path)), .. }) =

@@ -84,7 +84,7 @@ pub(crate) fn translate(pipeline: &pb::Pipeline) -> Result<Dag, PlanError> {
     }
 
     translator.refusals.extend(determinism::refusals(&translator.dag));
-    translator.refusals.extend(shared_prefixes::refusals(&translator.dag));
+    translator.refusals.extend(shared_prefixes::refusals(&translator.dag, source));
     if !translator.refusals.is_empty() {
         return Err(PlanError::Unsupported(translator.refusals));
     }

@@ -1,21 +1,27 @@
-//! Refuses two `WriteFiles` of which one would remove the files of the other.
+//! Refuses two sinks of which one would remove the files of the other.
 
 use std::collections::HashMap;
 
 use sponge_plan::FileStep;
+use sponge_proto::pipeline as pb;
 
+use super::local_files::paths;
 use crate::graph::Dag;
 
-pub(super) fn refusals(dag: &Dag) -> Vec<String> {
+/// How Python's sinks show their usual names, which are those of `WriteFiles` too.
+const PYTHON_SHARDS: &str = "-%(shard_num)05d-of-%(num_shards)05d.";
+
+pub(super) fn refusals(dag: &Dag, source: &pb::Components) -> Vec<String> {
     let (mut writers, mut refusals) = (HashMap::new(), Vec::new());
     for vertex in &dag.vertices {
         let step = vertex.call().and_then(|call| FileStep::of(&call.spec));
         let Some(FileStep { path, format, .. }) = step.filter(|step| step.is_of_sink("Publish")) else { continue };
-        let is_batch = dag.is_bounded(vertex);
+        let (is_batch, format) = (dag.is_bounded(vertex), format.unwrap_or_default());
         let name = vertex.name.strip_suffix("/Publish").unwrap_or(&vertex.name);
-        if let Some((other, other_is_batch)) = writers.insert((path.clone(), format), (name, is_batch))
-            && (is_batch || other_is_batch)
-        {
+        let of_sdk = is_batch.then(|| sdk_sink_at(&path, &format, source)).flatten();
+        let native = writers.insert((plain(&path), format), (name, is_batch));
+        let native = native.filter(|&(_, other_is_batch)| is_batch || other_is_batch).map(|(other, _)| other);
+        if let Some(other) = native.or(of_sdk) {
             refusals.push(format!(
                 "{other:?} and {name:?} both write to {path:?}, so one would remove the files of the other. \
                  Flatten their inputs, or give each a path of its own."
@@ -23,4 +29,28 @@ pub(super) fn refusals(dag: &Dag) -> Vec<String> {
         }
     }
     refusals
+}
+
+/// The name of an SDK's sink that gives its files the names of a `WriteFiles`.
+fn sdk_sink_at<'a>(prefix: &str, format: &str, source: &'a pb::Components) -> Option<&'a str> {
+    let extension = if format == "json" { "jsonl" } else { format };
+    let ours = plain(&format!("{prefix}{PYTHON_SHARDS}{extension}"));
+    // A native path is absolute, and an SDK's may not be.
+    let is_ours = |path: &String| path.contains(PYTHON_SHARDS) && ours.ends_with(&plain(path));
+    source.transforms.values().find(|transform| paths(transform).iter().any(is_ours)).map(|it| it.unique_name.as_str())
+}
+
+/// The folders of a path and what comes behind them, however it is spelled.
+fn plain(path: &str) -> Vec<String> {
+    let (folders, last) = path.rsplit_once('/').unwrap_or(("", path));
+    let mut names = Vec::from_iter(path.starts_with('/').then(String::new));
+    for name in folders.split('/') {
+        match name {
+            "" | "." => {}
+            ".." if names.last().is_some_and(|it| !it.is_empty() && it != "..") => drop(names.pop()),
+            _ => names.push(name.into()),
+        }
+    }
+    names.push(last.into());
+    names
 }

@@ -137,7 +137,8 @@ impl Shared {
 }
 
 impl JobStore {
-    pub(super) fn is_shared(&self) -> bool {
+    /// Whether it is the user's.
+    pub fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
 

@@ -135,6 +135,9 @@ impl Keeper {
                 State::Cancelled => self.must_resume(&log) && (job.is_interrupted() || has_commits),
                 _ => false,
             };
+            if state == State::Cancelled && !keeps_state && self.must_resume(&log) {
+                job.warn("The job was cancelled, and drops the acknowledged input that it still holds.".into());
+            }
             log.end(ending, job.metrics.encode(), keeps_state).await?;
             self.folder.clear(record::FILES).await;
             let must_resume = self.must_resume(&log);

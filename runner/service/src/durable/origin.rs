@@ -5,14 +5,15 @@
 //! that is, such as a consumer group. For an SDK's source, the program's arguments and options stand in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use prost::Message;
 use prost_types::Struct;
 use prost_types::value::Kind;
-use sponge_dag::profile::shape;
-use sponge_plan::Renames;
-use sponge_proto::pipeline::Pipeline;
-use sponge_proto::urns::annotation;
+use regex_lite::Regex;
+use sponge_plan::{Renames, without_lines};
+use sponge_proto::pipeline::{PTransform, Pipeline};
+use sponge_proto::urns::display;
 
 use crate::job::Submission;
 use crate::options;
@@ -43,8 +44,9 @@ const INCIDENTAL: [&str; 22] = [
     "update",
     "worker_binary",
 ];
-/// So many digits in a row are the time in a job's name, as in those that Java and Go make up.
-const TIME_DIGITS: usize = 10;
+/// What ends the job names that Java and Go make up, and those that end with the time of their run.
+static TIME: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(-\d{10}-[0-9a-f]{1,8}|^go-job-\d+-\d+|\b(\d{10}|\d{13,14}))$").ok());
 
 /// Its parts are digests, since what they stand for may hold secrets.
 #[derive(Clone, PartialEq, Message)]
@@ -52,7 +54,7 @@ pub struct Origin {
     /// The code that has submitted it, and its `job_name`.
     #[prost(string, tag = "1")]
     program: String,
-    /// The positions that its native transforms commit outside.
+    /// The positions that its native sources commit outside.
     #[prost(string, repeated, tag = "2")]
     commits: Vec<String>,
     /// The arguments of its program, its options, and what its native sources read.
@@ -61,6 +63,12 @@ pub struct Origin {
     /// The names of its transforms, if neither a launcher nor its name tells it from other programs.
     #[prost(string, tag = "4")]
     shape: String,
+    /// The positions that its native sinks commit.
+    #[prost(string, repeated, tag = "5")]
+    transactions: Vec<String>,
+    /// The `job_name` that its user has given it.
+    #[prost(string, optional, tag = "6")]
+    name: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,55 +84,70 @@ impl Origin {
         let text = |name| options::text(options, name).unwrap_or_default();
         let (call_site, lasting_name) = (text(options::CALL_SITE), without_time(name));
         // Beam's Python client calls a job "job" if its user has not named it.
-        let is_named = lasting_name == name && name != "job";
-        let reads = annotations(pipeline, annotation::READS).into_values().collect::<BTreeSet<_>>();
-        let commits = annotations(pipeline, annotation::COMMITS).into_values().flat_map(str::lines);
+        let is_named = lasting_name == name && name != "job" && (call_site.is_empty() || !text("job_name").is_empty());
+        let reads = displayed(pipeline, display::READS).into_values().collect::<BTreeSet<_>>();
+        let positions = |urn| displayed(pipeline, urn).into_values().flat_map(str::lines).map(digest).collect();
         Self {
             program: digest(&format!("{call_site}\n{}\n{lasting_name}", text("app_name"))),
-            commits: commits.map(digest).collect(),
+            commits: positions(display::COMMITS),
             settings: digest(&format!("{}\n{reads:?}\n{:?}", text(options::ARGUMENTS), essential(options))),
             shape: if call_site.is_empty() && !is_named { shape(pipeline) } else { String::new() },
+            transactions: positions(display::TRANSACTS),
+            name: is_named.then(|| digest(name)),
         }
     }
 
     /// Whether it names what it acknowledges.
     pub fn has_commits(&self) -> bool {
-        !self.commits.is_empty()
+        !self.commits.is_empty() || !self.transactions.is_empty()
     }
 
     pub(super) fn kinship(&self, other: &Self) -> Kinship {
-        let is_same_program = self.program == other.program;
-        if self.commits.iter().any(|position| other.commits.contains(position)) {
-            return if is_same_program { Kinship::Same } else { Kinship::Similar };
-        }
-        if self.has_commits() || other.has_commits() || !is_same_program || self.settings != other.settings {
+        let meet = |ours: &[String], theirs: &[String]| ours.iter().any(|position| theirs.contains(position));
+        let (is_same_program, has_same_settings) = (self.program == other.program, self.settings == other.settings);
+        let is_same = if meet(&self.commits, &other.commits) {
+            is_same_program || (self.name.is_some() && self.name == other.name)
+        } else if meet(&self.transactions, &other.transactions) {
+            // The next day's run may have the same sink, and other input.
+            is_same_program && has_same_settings
+        } else if is_same_program && has_same_settings && !self.has_commits() && !other.has_commits() {
+            self.shape == other.shape
+        } else {
             return Kinship::Unrelated;
-        }
-        if self.shape == other.shape { Kinship::Same } else { Kinship::Similar }
+        };
+        if is_same { Kinship::Same } else { Kinship::Similar }
     }
+}
+
+fn shape(pipeline: &Pipeline) -> String {
+    let transforms = pipeline.components.iter().flat_map(|parts| parts.transforms.values());
+    let mut names = Vec::from_iter(transforms.map(|transform| without_lines(&transform.unique_name)));
+    names.sort_unstable();
+    digest(&names.join("\n"))
 }
 
 /// Names each native source of `old` whose heir in `new` reads something else. It would go on with the old positions.
 pub(super) fn changed_sources(old: &Pipeline, new: &Pipeline, renames: &Renames) -> Vec<String> {
-    let now = annotations(new, annotation::READS);
+    let now = displayed(new, display::READS);
     let fault = |(name, before): (&str, &str)| {
         let after = now.get(renames.apply(name)?.as_str()).filter(|after| **after != before)?;
         Some(format!("The source {name:?} read {before}, and now reads {after}. Give what is new a source of its own."))
     };
-    annotations(old, annotation::READS).into_iter().filter_map(fault).collect()
+    displayed(old, display::READS).into_iter().filter_map(fault).collect()
 }
 
-/// By the name of their transform.
-fn annotations<'a>(pipeline: &'a Pipeline, key: &str) -> BTreeMap<&'a str, &'a str> {
-    let transforms = pipeline.components.iter().flat_map(|parts| parts.transforms.values());
-    transforms
-        .filter_map(|it| Some((it.unique_name.as_str(), str::from_utf8(it.annotations.get(key)?).ok()?)))
-        .collect()
+/// The display data of one kind, by the name of its transform.
+fn displayed<'a>(pipeline: &'a Pipeline, urn: &str) -> BTreeMap<&'a str, &'a str> {
+    let text = |transform: &'a PTransform| {
+        let item = transform.display_data.iter().find(|item| item.urn == urn)?;
+        Some((transform.unique_name.as_str(), str::from_utf8(&item.payload).ok()?))
+    };
+    pipeline.components.iter().flat_map(|parts| parts.transforms.values()).filter_map(text).collect()
 }
 
 fn without_time(name: &str) -> &str {
-    let start = name.as_bytes().windows(TIME_DIGITS).position(|run| run.iter().all(u8::is_ascii_digit));
-    &name[..start.unwrap_or(name.len())]
+    let time = TIME.as_ref().and_then(|time| time.find(name));
+    &name[..time.map_or(name.len(), |time| time.start())]
 }
 
 /// The options that are set and not incidental, with those that Go nests in one of them.
@@ -152,14 +175,14 @@ fn digest(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use sponge_proto::pipeline::{Components, PTransform};
+    use sponge_proto::pipeline::{Components, DisplayData};
 
     use super::*;
 
     fn origin(name: &str, options: &[(&str, &str)], transform: &str, commits: Option<&str>) -> Origin {
-        let annotations = commits.map(|it| (annotation::COMMITS.to_owned(), it.to_owned().into()));
-        let annotations = annotations.into_iter().collect();
-        let transform = PTransform { unique_name: transform.into(), annotations, ..Default::default() };
+        let item = |text: &str| DisplayData { urn: display::COMMITS.into(), payload: text.to_owned().into() };
+        let display_data = commits.map(item).into_iter().collect();
+        let transform = PTransform { unique_name: transform.into(), display_data, ..Default::default() };
         let components = Components { transforms: [("id".into(), transform)].into(), ..Default::default() };
         let fields = options.iter().map(|&(name, value)| (format!("beam:option:{name}:v1"), value.into())).collect();
         let pipeline = Pipeline { components: Some(components), ..Default::default() };
@@ -172,8 +195,16 @@ mod tests {
         let first = origin("a", &[here, ("output", "x")], "Read", Some("group g\ngroup h"));
         assert_eq!(first.kinship(&origin("a", &[here, ("output", "y")], "Get", Some("group h"))), Kinship::Same);
         assert_eq!(first.kinship(&origin("a", &[there], "Read", Some("group g"))), Kinship::Similar);
+        let named = |site| origin("orders", &[site, ("job_name", "orders")], "Read", Some("group g"));
+        assert_eq!(named(here).kinship(&named(there)), Kinship::Same);
         assert_eq!(first.kinship(&origin("b", &[here], "Read", Some("group g"))), Kinship::Similar);
         assert_eq!(first.kinship(&origin("a", &[here], "Read", Some("group i"))), Kinship::Unrelated);
+    }
+
+    #[test]
+    fn only_a_time_is_cut_off_a_name() {
+        let names = ["app-ann-1229185000-1f", "go-job-1-1798570000000000000", "a-20261229185000", "a-123456789012-eu"];
+        assert_eq!(names.map(without_time), ["app-ann", "", "a-", "a-123456789012-eu"]);
     }
 
     #[test]

@@ -145,7 +145,7 @@ impl Search<'_> {
                 }
                 Kinship::Similar if self.needed_checkpoint(earlier).await.is_ok_and(|it| it.is_some()) => {
                     rerun.notices.push(format!(
-                        "Another program, or this one with another job_name, has acknowledged what may be the same \
+                        "Another program, or this one with another job_name or other arguments, has acknowledged what may be the same \
                          input, and was not drained. This job does not have its state. To go on from that, use the \
                          option savepoint_path={JOBS}/{id}."
                     ));

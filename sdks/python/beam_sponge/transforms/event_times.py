@@ -33,6 +33,8 @@ def call_with_times(
     # Values can match by chance, if the function has changed them.
     if origins is not None and _are_equal(call(rows.take(origins)), result):
         return result, times[origins]
+    if len(result) == len(rows) < _FEWEST_TO_SHUFFLE and _follows_every_order(call, rows, result):
+        return result, times
     return _call_for_each_instant(call, rows, times)
 
 
@@ -52,6 +54,13 @@ def _follows_a_shuffle(call: Call, rows: pa.RecordBatch, result: pa.RecordBatch)
         return False
     shuffle = np.random.default_rng(0).permutation(len(rows))
     return _are_equal(call(rows.take(shuffle)), result.take(shuffle))
+
+
+def _follows_every_order(call: Call, rows: pa.RecordBatch, result: pa.RecordBatch) -> bool:
+    """The same for a few rows. A rotation and a swap generate all their orders."""
+    rest = range(2, len(rows))
+    orders = [[1, *rest, 0], [1, 0, *rest]]
+    return all(_are_equal(call(rows.take(order)), result.take(order)) for order in orders)
 
 
 def _match_values(rows: pa.RecordBatch, times: Integers, result: pa.RecordBatch) -> Integers | None:

@@ -26,7 +26,7 @@ use tokio::time::Instant;
 
 use self::speculation::Speculation;
 use self::waiting::Waiting;
-use self::wind_down::{Verdict, WindDown};
+use self::wind_down::{Firing, LONGEST_PAUSE, Verdict, WindDown};
 use crate::JobError;
 use crate::context::wall_clock;
 use crate::memory::{Charge, DiskError, Space};
@@ -43,9 +43,8 @@ const MAX_RELEASED: usize = 20_000;
 /// About what a timer takes in memory.
 const TIMER_BYTES: usize = 300;
 const DAY: Millis = 86_400_000;
-/// The pause before a timer that waits for something fires again, once the input has ended.
-const SHORTEST_PAUSE: Millis = 10;
-const LONGEST_PAUSE: Millis = 1000;
+/// The least pause before a timer that waits for something fires again, once the input has ended.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Stateful {
     stage: Arc<Stage>,
@@ -226,14 +225,16 @@ impl Stateful {
     /// Clears those of the timers in `changes` that would keep the job alive for ever, and paces those that wait.
     async fn end_timer_loops(&mut self, step: &Step, changes: &mut Fired) -> Result<(), JobError> {
         let job = &step.task.shared.job;
-        let (mut has_urgent, mut wait_until, mut given_up) = (false, None::<Millis>, 0);
+        let (mut has_urgent, mut pause, mut given_up) = (false, None::<Duration>, 0);
         for (family, timer) in changes.iter_mut().filter(|(family, _)| self.domains[*family] == TimerDomain::Processing)
         {
             let Some(due) = timer.firing.as_ref().map(|firing| firing.at) else { continue };
             let state = self.store.summary(&self.states, &timer.key, &timer.window)?;
-            match self.wind_down.judge(*family, timer, state, job.drain.is_cancelled(), Instant::now()) {
+            let due_in = Duration::from_millis(due.saturating_sub(wall_clock()).max(0) as u64);
+            let firing = Firing { state, due_in, is_draining: job.drain.is_cancelled() };
+            match self.wind_down.judge(*family, timer, firing, Instant::now()) {
                 Verdict::Fire => has_urgent = true,
-                Verdict::Wait => wait_until = Some(wait_until.map_or(due, |earlier| earlier.min(due))),
+                Verdict::Wait => pause = Some(due_in.min(pause.unwrap_or(LONGEST_PAUSE))),
                 Verdict::Drop => timer.firing = None,
                 Verdict::GiveUp => {
                     timer.firing = None;
@@ -243,16 +244,13 @@ impl Stateful {
         }
         if given_up > 0 {
             (job.warn)(format!(
-                "The input of {:?} has ended, and {given_up} of its processing-time timers are dropped: they have set \
-                 themselves again {} times, or for {} s, and their state has not shrunk.",
-                step.task.name,
-                wind_down::MOST_REPEATS,
-                wind_down::PATIENCE.as_secs()
+                "The input of {:?} has ended, and {given_up} of its processing-time timers are dropped: they keep \
+                 setting themselves again, though the state of their keys does not shrink.",
+                step.task.name
             ));
         }
-        if let Some(until) = wait_until.filter(|_| !has_urgent) {
-            let pause = until.saturating_sub(wall_clock()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            tokio::time::sleep(Duration::from_millis(pause as u64)).await;
+        if let Some(pause) = pause.filter(|_| !has_urgent) {
+            tokio::time::sleep(pause.max(SHORTEST_PAUSE)).await;
         }
         Ok(())
     }

@@ -5,10 +5,11 @@
 //!
 //! | after a firing, the key's state | the timer |
 //! |---|---|
-//! | is smaller than ever before, or this timer has not been set again yet | fires at once |
-//! | still has elements in a bag or a list | fires by the clock, until the state has not shrunk for [`PATIENCE`] |
-//! | has changed, in a job that does not drain | fires at once, up to [`MOST_REPEATS`] times |
-//! | is as it was | is dropped |
+//! | is smaller than ever before | fires at once |
+//! | still has elements in a bag or a list | fires by the clock, until the state has not shrunk for [`BUFFER_PATIENCE`] |
+//! | has changed in a job that does not drain, or this timer is set for the first time | fires at once, up to [`MOST_REPEATS`] times |
+//! | is not empty, and the timer is due soon, as if it polled something | fires by the clock, for [`POLL_PATIENCE`] |
+//! | is anything else | is dropped |
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -18,18 +19,28 @@ use tokio::time::Instant;
 
 use crate::state::Summary;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
-pub(super) const MOST_REPEATS: usize = 1000;
+const BUFFER_PATIENCE: Duration = Duration::from_secs(300);
+const POLL_PATIENCE: Duration = Duration::from_secs(60);
+/// A timer that is due later than this is not polling, and none waits longer.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MOST_REPEATS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
     Fire,
     /// It fires after a pause, since its key waits for something.
     Wait,
-    /// It only repeats itself.
+    /// It only repeats itself, and its key has no state.
     Drop,
     /// It is dropped, though its key may have had more to do.
     GiveUp,
+}
+
+/// What is known when a timer has been set.
+pub(super) struct Firing {
+    pub state: Summary,
+    pub due_in: Duration,
+    pub is_draining: bool,
 }
 
 /// What the timers of one key and window have done since the input ended.
@@ -48,8 +59,9 @@ pub(super) struct WindDown {
 }
 
 impl WindDown {
-    /// Judges a timer that a firing has set, by the `state` that this has left.
-    pub fn judge(&mut self, family: usize, timer: &Timer, state: Summary, is_draining: bool, now: Instant) -> Verdict {
+    /// Judges a timer that a firing has set, by what that has left.
+    pub fn judge(&mut self, family: usize, timer: &Timer, firing: Firing, now: Instant) -> Verdict {
+        let Firing { state, due_in, is_draining } = firing;
         let begin = || Chain { least_bytes: state.bytes, shrunk_at: now, repeats: 0, digests: HashMap::new() };
         let chain = self.chains.entry((timer.key.clone(), timer.window.clone())).or_insert_with(begin);
         let earlier = chain.digests.insert((family, timer.tag.clone()), state.digest);
@@ -57,14 +69,20 @@ impl WindDown {
             (chain.least_bytes, chain.shrunk_at, chain.repeats) = (state.bytes, now, 0);
             return Verdict::Fire;
         }
+        let waited = now - chain.shrunk_at;
         if state.has_buffered {
-            return if now - chain.shrunk_at < PATIENCE { Verdict::Wait } else { Verdict::GiveUp };
+            return if waited < BUFFER_PATIENCE { Verdict::Wait } else { Verdict::GiveUp };
         }
-        if earlier.is_some_and(|digest| digest == state.digest || is_draining) {
-            return Verdict::Drop;
+        if earlier.is_none_or(|digest| digest != state.digest && !is_draining) && chain.repeats < MOST_REPEATS {
+            chain.repeats += 1;
+            Verdict::Fire
+        } else if state.bytes == 0 {
+            Verdict::Drop
+        } else if due_in <= LONGEST_PAUSE && waited < POLL_PATIENCE {
+            Verdict::Wait
+        } else {
+            Verdict::GiveUp
         }
-        chain.repeats += 1;
-        if chain.repeats <= MOST_REPEATS { Verdict::Fire } else { Verdict::GiveUp }
     }
 }
 
@@ -72,18 +90,22 @@ impl WindDown {
 mod tests {
     use super::*;
 
-    /// The firings that a timer gets, a second apart, if the state after each is as `state` says; and its end.
-    fn firings(is_draining: bool, state: impl Fn(usize) -> Summary) -> (usize, Verdict) {
+    /// The firings that a timer with this `period` gets, a second apart, if the state after each is as `state` says;
+    /// and its end.
+    fn firings(is_draining: bool, period: u64, state: impl Fn(usize) -> Summary) -> (usize, Verdict) {
         let timer = Timer { key: [1].into(), tag: Box::default(), window: Window::Global, firing: None };
         let (mut wind_down, start) = (WindDown::default(), Instant::now());
-        let verdicts = (0..)
-            .map(|n| (n, wind_down.judge(0, &timer, state(n), is_draining, start + Duration::from_secs(n as u64))));
-        verdicts.into_iter().find(|(_, verdict)| matches!(verdict, Verdict::Drop | Verdict::GiveUp)).unwrap()
+        let mut verdicts = (0..).map(|n| {
+            let firing = Firing { state: state(n), due_in: Duration::from_secs(period), is_draining };
+            (n, wind_down.judge(0, &timer, firing, start + Duration::from_secs(n as u64)))
+        });
+        verdicts.find(|(_, verdict)| matches!(verdict, Verdict::Drop | Verdict::GiveUp)).unwrap()
     }
 
     #[test]
     fn every_chain_ends_but_none_that_gets_on_with_its_buffer() {
         let heartbeat = |_| Summary { bytes: 0, digest: 0, has_buffered: false };
+        let constant = |_| Summary { bytes: 8, digest: 0, has_buffered: false };
         let counter = |n| Summary { bytes: 8, digest: n as u64, has_buffered: false };
         let stuck = |_| Summary { bytes: 8, digest: 0, has_buffered: true };
         let slow_release = |n: usize| {
@@ -91,11 +113,13 @@ mod tests {
             Summary { bytes, digest: bytes as u64, has_buffered: bytes > 0 }
         };
         for is_draining in [false, true] {
-            assert_eq!(firings(is_draining, heartbeat), (1, Verdict::Drop));
-            assert_eq!(firings(is_draining, stuck), (PATIENCE.as_secs() as usize, Verdict::GiveUp));
-            assert_eq!(firings(is_draining, slow_release), (50 * 200 + 1, Verdict::Drop));
+            assert_eq!(firings(is_draining, 1, heartbeat), (1, Verdict::Drop));
+            assert_eq!(firings(is_draining, 1, constant), (POLL_PATIENCE.as_secs() as usize, Verdict::GiveUp));
+            assert_eq!(firings(is_draining, 10, constant), (1, Verdict::GiveUp));
+            assert_eq!(firings(is_draining, 10, stuck), (BUFFER_PATIENCE.as_secs() as usize, Verdict::GiveUp));
+            assert_eq!(firings(is_draining, 10, slow_release), (50 * 200 + 1, Verdict::Drop));
         }
-        assert_eq!(firings(false, counter), (MOST_REPEATS, Verdict::GiveUp));
-        assert_eq!(firings(true, counter), (1, Verdict::Drop));
+        assert_eq!(firings(false, 10, counter), (MOST_REPEATS, Verdict::GiveUp));
+        assert_eq!(firings(true, 10, counter), (1, Verdict::GiveUp));
     }
 }

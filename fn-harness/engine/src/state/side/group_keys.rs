@@ -29,6 +29,15 @@ impl FiredKey {
     }
 }
 
+/// Which key of the group a row comes from.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    OnlyKey,
+    /// The one that the row has, unless it was given that.
+    ItsKey,
+    Unknown,
+}
+
 #[derive(Default)]
 pub(super) struct GroupKeys {
     has_had_several: bool,
@@ -51,9 +60,14 @@ impl GroupKeys {
         }
     }
 
-    /// Whether all rows with this key come from one key of the group.
-    pub fn identifies(&self, key: &[u8]) -> bool {
-        !self.has_had_several || self.expiries.contains_key(&FiredKey::new(key, 0).hash)
+    pub fn source_of(&self, key: &[u8]) -> Source {
+        if !self.has_had_several {
+            Source::OnlyKey
+        } else if self.expiries.contains_key(&FiredKey::new(key, 0).hash) {
+            Source::ItsKey
+        } else {
+            Source::Unknown
+        }
     }
 
     pub fn save(&self) -> Bytes {
@@ -86,6 +100,7 @@ impl GroupKeys {
 
 #[cfg(test)]
 mod tests {
+    use super::Source::{ItsKey, Unknown};
     use super::*;
 
     #[test]
@@ -93,9 +108,9 @@ mod tests {
         let mut keys = GroupKeys::default();
         keys.add(&[FiredKey::new(b"a", 10), FiredKey::new(b"a", 20)], 0);
         let mut keys = GroupKeys::load(&keys.save()).unwrap();
-        assert!(keys.identifies(b"") && keys.identifies(b"b"));
+        assert_eq!(keys.source_of(b""), Source::OnlyKey);
         keys.add(&[FiredKey::new(b"b", 10)], 0);
         let keys = GroupKeys::load(&keys.save()).unwrap();
-        assert_eq!([&b""[..], b"a", b"b", b"c"].map(|key| keys.identifies(key)), [false, true, true, false]);
+        assert_eq!([&b""[..], b"a", b"b", b"c"].map(|key| keys.source_of(key)), [Unknown, ItsKey, ItsKey, Unknown]);
     }
 }

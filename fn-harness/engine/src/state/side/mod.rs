@@ -15,7 +15,7 @@ use sponge_store::Changes;
 use sponge_windows::{Dirty, Strategy, Trigger};
 
 pub(crate) use self::group_keys::FiredKey;
-use self::group_keys::GroupKeys;
+use self::group_keys::{GroupKeys, Source};
 pub(crate) use self::reading::Reading;
 use self::snapshot::Snapshot;
 use super::{fresh_token, spellings};
@@ -157,8 +157,23 @@ impl SideInput {
 
     /// Adds one row of a pane, in place of the earlier panes of its key if that tells which they are.
     pub fn add_to_pane(&self, window: &Window, index: i64, row: Batch) -> Result<(), DiskError> {
-        let is_identified = self.inner.lock().group_keys.as_ref().is_some_and(|keys| keys.identifies(row.key(0)));
-        if is_identified { self.put_pane(window, index, row) } else { self.append(window, row) }
+        let source = self.inner.lock().group_keys.as_ref().map_or(Source::Unknown, |keys| keys.source_of(row.key(0)));
+        match source {
+            Source::OnlyKey => self.put_pane(window, index, row),
+            Source::ItsKey if !self.is_mixed(window, index, row.key(0)) => self.put_pane(window, index, row),
+            _ => self.append(window, row),
+        }
+    }
+
+    /// A key of the group has one row in each pane. So one whose rows do not count up has those of other keys too, and
+    /// from then on keeps them all.
+    fn is_mixed(&self, window: &Window, index: i64, key: &[u8]) -> bool {
+        let Inner { windows, dirty, .. } = &mut *self.inner.lock();
+        let held = windows.get_mut(window).and_then(|contents| contents.panes.get_mut(key));
+        let Some((latest, _)) = held.filter(|(latest, _)| index <= *latest) else { return false };
+        *latest = i64::MAX;
+        dirty.mark(window);
+        true
     }
 
     fn put_pane(&self, window: &Window, index: i64, row: Batch) -> Result<(), DiskError> {

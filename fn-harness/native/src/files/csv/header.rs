@@ -47,6 +47,11 @@ impl Candidate {
     fn matches(&self) -> usize {
         self.columns.iter().flatten().count()
     }
+
+    /// A single word may be a title that happens to be the name of the only column that is wanted.
+    fn has_several_names(&self) -> bool {
+        self.names.iter().filter(|name| !name.is_empty()).count() > 1
+    }
 }
 
 /// The header and its bytes in `text`, the start of a file; `None` if that is blank. Of `delimiters` that do equally
@@ -61,13 +66,15 @@ pub(super) fn find(
     let declared = lines.peek().and_then(|first| declared_delimiter(&text[first.clone()]));
     let delimiters = if declared.is_some() && delimiters.len() > 1 { declared.as_slice() } else { delimiters };
     let mut best = None::<Candidate>;
+    let is_certain = |it: &Candidate| it.matches() == schema.fields().len() && it.has_several_names();
+    let rank = |it: &Candidate| (it.matches(), is_certain(it));
     for line in lines.skip(declared.is_some().into()) {
         let candidates = delimiters.iter().rev().map(|&it| Candidate::new(text, line.start, it, schema, partition));
         let candidate = candidates.max_by_key(|candidate| (candidate.matches(), candidate.names.len()));
-        if candidate.as_ref().map(Candidate::matches) > best.as_ref().map(Candidate::matches) {
+        if candidate.as_ref().map(rank) > best.as_ref().map(rank) {
             best = candidate;
         }
-        if best.as_ref().is_some_and(|best| best.matches() == schema.fields().len()) {
+        if best.as_ref().is_some_and(is_certain) {
             break;
         }
     }

@@ -12,6 +12,7 @@ use sponge_coders::{Timer, Window};
 
 use super::folder::Rename;
 use super::message::{Body, Commit, ONE_KEY, unexpected};
+use super::names::Kind;
 use super::{Sink, with_start};
 use crate::expand::{Form, Graph, OUTPUT, Stream};
 use crate::frame::Frame;
@@ -111,7 +112,8 @@ impl Run for Prepare {
 /// A replay finds some of this done, and does the rest.
 fn publish(sink: &Sink, commit: Commit, context: &mut Context<'_>) -> Result<()> {
     let folder = &sink.folder;
-    let found: HashMap<_, _> = folder.list()?.into_iter().map(|entry| (entry.name, entry.size)).collect();
+    let files_and_drafts = folder.list()?.into_iter().filter(|entry| !matches!(entry.kind, Kind::Claim { .. }));
+    let found: HashMap<_, _> = files_and_drafts.map(|entry| (entry.name, entry.size)).collect();
     let (mut renames, mut ours) = (Vec::new(), HashSet::new());
     for file in &commit.files {
         let name = folder.names.file(&file.name);

@@ -75,7 +75,7 @@ pub(super) struct StreamRun {
     /// The prefix and format for which the number is the stream's. An update may change them.
     #[prost(string, tag = "2")]
     pub destination: String,
-    /// Whether only a claim keeps other streams from taking the number, since no file has it yet.
+    /// Whether it has a claim to the number. One that has taken over from a release without runs has none.
     #[prost(bool, tag = "3")]
     pub has_claim: bool,
 }

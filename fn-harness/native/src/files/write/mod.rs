@@ -54,6 +54,7 @@ impl Transform for WriteFiles {
         ensure!(shards > 0, "shards cannot be 0");
         let format = Format::of(&self.format)?;
         format.check(input.schema())?;
+        graph.refuse_closing_trigger(&input)?;
         let has_one_phase = graph.is_stored_without_memo();
         let id = graph.remember(|| Ok(uuid::Uuid::new_v4().simple().to_string().into()))?;
         let sink = Arc::new(Sink {

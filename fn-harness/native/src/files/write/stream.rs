@@ -39,6 +39,7 @@ pub(super) fn add(graph: &mut Graph<'_>, groups: &Stream, sink: &Arc<Sink>) -> R
         pack::pairs(&frame).try_for_each(|(key, message, _)| match Body::read(message)? {
             Body::Chunk(chunk) if chunk.is_last => publish(&publisher, key, chunk, context),
             Body::Chunk(chunk) => context.append(&Bag::new(CHUNKS, key, &Window::Global), &chunk.bytes),
+            Body::Run(ended) => publisher.folder.remove([publisher.folder.names.claim(ended.number)]),
             _ => Err(unexpected()),
         })
     });
@@ -102,7 +103,7 @@ impl Prepare {
         let (mut number, mut taken) = (FIRST_RUN, self.runs_with_files()?);
         loop {
             if !taken.contains(&number) && folder.claim(number, id)? {
-                // Another stream may have written its first file, and given its claim up, since the last look.
+                // Another stream may have written its files, and ended, since the last look.
                 taken = self.runs_with_files()?;
                 if !taken.contains(&number) {
                     break;
@@ -165,7 +166,7 @@ impl Step for Prepare {
 
 impl Run for &Prepare {
     fn process(&mut self, frame: Frame, context: &mut Context<'_>) -> Result<()> {
-        let mut run = self.run(context)?;
+        let run = self.run(context)?;
         for (_, message, _) in pack::pairs(&frame) {
             let mut chunk = match Body::read(message)? {
                 Body::Start(_) => continue,
@@ -178,9 +179,6 @@ impl Run for &Prepare {
                 if chunk.file.rows == 0 {
                     continue;
                 }
-                if std::mem::take(&mut run.has_claim) {
-                    Prepare::store(&run, context)?;
-                }
             }
             let key = key_of(&chunk.file.name);
             Body::Chunk(chunk).emit(key.as_bytes(), context)?;
@@ -188,11 +186,12 @@ impl Run for &Prepare {
         Ok(())
     }
 
-    /// A stream that ends with no file gives its number up.
+    /// The claim lasts as long as the stream, since its files may be moved away. It goes with the last of them.
     fn on_timer(&mut self, _: &Timer, context: &mut Context<'_>) -> Result<()> {
-        let folder = &self.sink.folder;
-        let run = Prepare::load(context)?.filter(|run| run.has_claim && run.destination == folder.destination);
-        folder.remove(run.map(|run| folder.names.claim(run.number)))
+        match Prepare::load(context)?.filter(|run| run.has_claim && run.destination == self.sink.folder.destination) {
+            Some(run) => Body::Run(run).emit(ONE_KEY, context),
+            None => Ok(()),
+        }
     }
 }
 
@@ -224,8 +223,5 @@ fn publish(
     }
     output.write(&bytes)?;
     output.finish()?;
-    if run.has_claim && !has_moved {
-        folder.remove([folder.names.claim(run.number)])?;
-    }
     Body::Published(file).emit(key, context)
 }
