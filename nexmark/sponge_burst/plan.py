@@ -100,6 +100,10 @@ class Spec:
         return (self.query, self.profile) == (other.query, other.profile)
 
     def job_options(self) -> dict[str, int]:
+        # Checkpoints would take a part of the VM's small quota that its calibration does not know.
+        return {"checkpoint_interval": 0, **self._scaling_options()}
+
+    def _scaling_options(self) -> dict[str, int]:
         pool = self.profile.factor + 2
         # A slot has two lanes, so this gives one lane to each VM.
         vms = {"max_vms": pool, "max_slots": (pool + 1) // 2} if self.rents else {}
