@@ -1,6 +1,7 @@
 """A stream from Kafka to Kafka, while its broker is killed or frozen."""
 
 import contextlib
+import re
 import time
 
 import apache_beam as beam
@@ -19,17 +20,19 @@ BATCH = 500
 @pytest.mark.parametrize("outage", ["killed", "killed with the service", "frozen"])
 def test_an_outage_is_visible_and_loses_nothing(tmp_path, outage):
     (tmp_path / "kafka").mkdir()
+    # A broker that thaws after its session fences itself, and then loses abort markers.
+    session_seconds = 600 if outage == "frozen" else 9
     with (
-        contextlib.closing(Broker(tmp_path / "kafka")) as broker,
+        contextlib.closing(Broker(tmp_path / "kafka", session_seconds=session_seconds)) as broker,
         DurableService(tmp_path / "service") as service,
     ):
-        source, copies, counts = (broker.topic(1) for _ in range(3))
+        source, copies, counts, beats = (broker.topic(1) for _ in range(4))
         p = service.pipeline("--streaming")
         rows = p | native.ReadKafka(broker.address, source, schema="n INT", group="reader")
         rows | "Copy" >> native.WriteKafka(broker.address, copies, value="n", transactional_id="a")
         # So some sink has work when the broker goes.
         ticks = p | endless() | beam.Map(lambda n: beam.Row(n=int(n)))
-        ticks | "Ticks" >> native.WriteKafka(broker.address, broker.topic(1), transactional_id="c")
+        ticks | "Ticks" >> native.WriteKafka(broker.address, beats, transactional_id="c")
         (
             rows
             | beam.WindowInto(beam.window.FixedWindows(1))
@@ -39,6 +42,7 @@ def test_an_outage_is_visible_and_loses_nothing(tmp_path, outage):
         run, copied = service.run(p), broker.follow(copies, 1)
         broker.send(source, numbers(range(BATCH)))
         wait_for(copied, "a commit")
+        wait_for(broker.follow(beats, 1), "a tick")
         checkpoint(run)
         broker.send(source, numbers(range(BATCH, 2 * BATCH)))
         stop, start = (
@@ -49,8 +53,10 @@ def test_an_outage_is_visible_and_loses_nothing(tmp_path, outage):
         if outage == "killed with the service":
             service.restart()
             wait_for(lambda: has_contact(run), "the service")
-        # Five attempts take longer than the watermark would need to pass what a producer holds.
-        wait_for(lambda: "attempt 5 " in job_log(service, run.result), "retries")
+        # A warning is repeated after 30 s, in which the watermark could pass what a producer holds.
+        wait_for(lambda: "attempt 1." in job_log(service, run.result), "a warning")
+        repeated = re.compile(r"attempt ([2-9]|\d\d)\.")
+        wait_for(lambda: repeated.search(job_log(service, run.result)), "another")
         for step in ("ReadKafka/Native/Read", "/Native/Commit"):
             cause = f'{step}": Kafka at {broker.address}'
             wait_for(lambda cause=cause: cause in job_log(service, run.result), cause)

@@ -30,7 +30,7 @@ def job_log(service, result):
 
 
 class Broker:
-    def __init__(self, folder, port=None):
+    def __init__(self, folder, port=None, session_seconds=9):
         self.address = f"127.0.0.1:{port or free_port()}"
         self.secure_address, quorum = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.certificate, key = certify(folder)
@@ -49,6 +49,7 @@ class Broker:
             advertised.listeners={listeners}
             log.dirs={folder / "data"}
             auto.create.topics.enable=false
+            broker.session.timeout.ms={session_seconds * 1000}
             offsets.topic.replication.factor=1
             offsets.topic.num.partitions=1
             transaction.state.log.replication.factor=1
