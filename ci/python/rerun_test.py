@@ -114,27 +114,28 @@ def test_a_changed_pipeline_is_refused_and_other_streams_share_nothing(script, s
     assert stored_jobs(store) == []
 
 
+def run_until_read(sponge, queue, count):
+    queue.send(count)
+    pipeline = sponge.pipeline("--streaming", "--bundle_retries=0")
+    queue.count(pipeline)
+    result = pipeline.run()
+    queue.wait_until_empty()
+    return result
+
+
 def test_the_cases_of_a_test_share_nothing(sponge, tmp_path):
     queue = Queue(tmp_path / "queue")
 
-    def run(count):
-        queue.send(count)
-        pipeline = sponge.pipeline("--streaming", "--bundle_retries=0")
-        queue.count(pipeline)
-        result = pipeline.run()
-        queue.wait_until_empty()
-        return result
-
     def case_that_fails():
-        result = run(10)
+        result = run_until_read(sponge, queue, 10)
         queue.poison()
         with pytest.raises(RuntimeError, match="poison"):
             result.wait_until_finish()
         queue.cure()
 
     case_that_fails()
-    run(5).cancel()
-    result = run(2)
+    run_until_read(sponge, queue, 5).cancel()
+    result = run_until_read(sponge, queue, 2)
     result.drain()
     result.wait_until_finish()
     assert queue.take_result() == 2
@@ -144,19 +145,11 @@ def test_the_cases_of_a_test_share_nothing(sponge, tmp_path):
 def test_the_cases_of_a_parametrized_test_share_nothing(sponge, tmp_path, count):
     queue = Queue(tmp_path)
 
-    def run():
-        queue.send(count)
-        pipeline = sponge.pipeline("--streaming", "--bundle_retries=0")
-        queue.count(pipeline)
-        result = pipeline.run()
-        queue.wait_until_empty()
-        return result
-
-    first = run()
+    first = run_until_read(sponge, queue, count)
     first.drain()
     first.wait_until_finish()
     assert queue.take_result() == count
-    second = run()
+    second = run_until_read(sponge, queue, count)
     queue.poison()  # This leaves a checkpoint, which the next case must not find.
     with pytest.raises(RuntimeError, match="poison"):
         second.wait_until_finish()
