@@ -1,47 +1,54 @@
-//! Bindings for Apache Beam's portability APIs, and the URNs that name things in them.
+//! Bindings for Apache Beam's portability APIs and for Sponge's own protocols, and the URNs that name things in them.
 
 pub mod urns;
 
-/// Every service and message here, as an encoded `FileDescriptorSet`.
+/// Every service and message that a client may use, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.binpb"));
 
-/// What Sponge's service offers beyond Beam's job API.
-#[allow(missing_docs, clippy::all, clippy::unwrap_used)]
-pub mod admin {
-    tonic::include_proto!("sponge.v1");
+/// Makes the module `NAME::v1` of a package.
+macro_rules! package {
+    ($name:ident, $package:tt) => {
+        pub mod $name {
+            pub mod v1 {
+                tonic::include_proto!($package);
+            }
+        }
+    };
 }
 
+/// Generated code finds other packages by their full names.
 #[allow(missing_docs, clippy::all, clippy::unwrap_used)]
-mod model {
-    pub mod pipeline {
-        pub mod v1 {
-            tonic::include_proto!("org.apache.beam.model.pipeline.v1");
+mod generated {
+    pub mod org {
+        pub mod apache {
+            pub mod beam {
+                pub mod model {
+                    package!(pipeline, "org.apache.beam.model.pipeline.v1");
+                    package!(expansion, "org.apache.beam.model.expansion.v1");
+                    package!(fn_execution, "org.apache.beam.model.fn_execution.v1");
+                    package!(interactive, "org.apache.beam.model.interactive.v1");
+                    package!(job_management, "org.apache.beam.model.job_management.v1");
+                }
+            }
         }
     }
-    pub mod expansion {
+
+    pub mod sponge {
         pub mod v1 {
-            tonic::include_proto!("org.apache.beam.model.expansion.v1");
+            tonic::include_proto!("sponge.v1");
         }
-    }
-    pub mod fn_execution {
-        pub mod v1 {
-            tonic::include_proto!("org.apache.beam.model.fn_execution.v1");
-        }
-    }
-    pub mod interactive {
-        pub mod v1 {
-            tonic::include_proto!("org.apache.beam.model.interactive.v1");
-        }
-    }
-    pub mod job_management {
-        pub mod v1 {
-            tonic::include_proto!("org.apache.beam.model.job_management.v1");
-        }
+        package!(control, "sponge.control.v1");
+        package!(exchange, "sponge.exchange.v1");
+        package!(function, "sponge.function.v1");
     }
 }
 
-pub use model::expansion::v1 as expansion_api;
-pub use model::fn_execution::v1 as fn_api;
-pub use model::interactive::v1 as interactive_api;
-pub use model::job_management::v1 as job_api;
-pub use model::pipeline::v1 as pipeline;
+pub use generated::org::apache::beam::model::expansion::v1 as expansion_api;
+pub use generated::org::apache::beam::model::fn_execution::v1 as fn_api;
+pub use generated::org::apache::beam::model::interactive::v1 as interactive_api;
+pub use generated::org::apache::beam::model::job_management::v1 as job_api;
+pub use generated::org::apache::beam::model::pipeline::v1 as pipeline;
+pub use generated::sponge::control::v1 as control;
+pub use generated::sponge::exchange::v1 as exchange;
+pub use generated::sponge::function::v1 as function;
+pub use generated::sponge::v1 as admin;

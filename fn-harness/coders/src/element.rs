@@ -1,10 +1,12 @@
 //! Windowed values at the SDK boundary.
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::{self, Millis};
 use crate::{Batch, DecodeError, Pane, Reader, Row, Shape, Window, WindowCodec, put_timestamp};
 
 /// What precedes each value on the wire.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Header {
     /// The timestamp, the windows and the pane.
     Full,
@@ -13,7 +15,7 @@ pub enum Header {
 }
 
 /// Moves the elements of one collection between the wire and batches.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ElementCodec {
     /// What precedes each value.
     pub header: Header,

@@ -1,5 +1,6 @@
 //! The extent of a value under each standard coder.
 
+use serde::{Deserialize, Serialize};
 use prost::Message;
 use sponge_proto::pipeline::{self as pb, field_type::TypeInfo};
 use sponge_proto::urns::{coder, logical_type};
@@ -7,7 +8,7 @@ use sponge_proto::urns::{coder, logical_type};
 use crate::{DecodeError, Pane, Reader, iterable, schema};
 
 /// Enough of a coder to tell where one value ends, in the nested context.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
     /// This many bytes.
     Fixed(usize),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::{self, Millis};
 use crate::{DecodeError, Reader, iterable, put_prefixed, put_timestamp, put_varint};
 
@@ -57,7 +59,7 @@ impl Window {
 }
 
 /// How the windows of a collection are encoded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WindowCodec {
     /// No bytes at all.
     Global,

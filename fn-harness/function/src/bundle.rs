@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use sponge_link::Sender;
-use sponge_link::frame::{Body, Report, Start, Stream};
+use sponge_link::{Body, Sender};
+use sponge_proto::function::{Report, Start, Stream};
 use sponge_plan::Function;
 use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
@@ -12,7 +12,7 @@ use sponge_proto::fn_api::{StateKey, StateRequest, StateResponse};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Outcome, StateAccess};
 use tokio::sync::{Mutex, mpsc};
 
-/// Runs a bundle until the VM closes it. Returns whether the SDK had finished with it by then.
+/// Runs a bundle until the worker closes it. Returns whether the SDK had finished with it by then.
 pub(crate) async fn run(
     number: u64,
     start: Start,
@@ -81,7 +81,7 @@ fn report(outcome: Result<Outcome, BundleError>) -> Report {
     }
 }
 
-/// State that the VM keeps.
+/// State that the worker keeps.
 struct RemoteState {
     number: u64,
     sender: Sender,
@@ -95,7 +95,7 @@ impl StateAccess for RemoteState {
         self.is_blank
     }
 
-    /// Only a read waits for the VM. That takes requests in order, so a read sees the writes before it.
+    /// Only a read waits for the worker. That takes requests in order, so a read sees the writes before it.
     fn serve(&self, key: StateKey, request: Request) -> BoxFuture<'_, Result<Response, String>> {
         Box::pin(async move {
             let written = match request {

@@ -1,11 +1,12 @@
-//! What runs inside a Lambda sandbox: a custom runtime that lends an SDK to the VM that invoked it.
+//! What runs inside a Lambda sandbox: a custom runtime that lends an SDK to the worker that invoked it.
 //!
 //! It keeps nothing that a job needs. What it keeps between invocations, an SDK with its DoFns set up, only saves time.
 
 mod bundle;
 mod image;
 mod resident;
-mod shift;
+mod invocation;
+mod serving;
 
 use std::path::PathBuf;
 
@@ -16,6 +17,7 @@ use sponge_link::{Order, Request};
 use tokio::sync::Mutex;
 
 use crate::resident::Residents;
+pub use crate::serving::{Deadlines, serve_bundles};
 
 const RUNTIME_API: &str = "AWS_LAMBDA_RUNTIME_API";
 const MEMORY: &str = "AWS_LAMBDA_FUNCTION_MEMORY_SIZE";
@@ -42,7 +44,7 @@ pub unsafe fn run() -> Result<()> {
         match Request::parse(event.payload)?.order {
             Order::Describe => Ok::<_, String>(json!(image::describe(memory_mb.into()).await)),
             Order::Join(invitation) => {
-                let ending = shift::work(&mut *residents.lock().await, &invitation, event.context.deadline()).await;
+                let ending = invocation::work(&mut *residents.lock().await, &invitation, event.context.deadline()).await;
                 Ok(json!({ "ended": ending.map_err(|error| format!("{error:#}"))? }))
             }
         }

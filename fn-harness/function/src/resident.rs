@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use prost::Message;
-use sponge_link::frame::{Body, Setup};
-use sponge_link::{Receiver, Sender};
+use sponge_link::{Body, Receiver, Sender, function_of};
+use sponge_proto::function::Setup;
 use sponge_plan::{Environment, Function, Plan};
 use sponge_proto::pipeline::ArtifactFilePayload;
 use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig};
 use tempfile::TempDir;
 
-use crate::shift::SILENCE;
+use crate::serving::SILENCE;
 
 /// Jobs that share a function share its sandboxes. The SDK that was used longest ago makes room.
 const MOST_RESIDENTS: usize = 3;
@@ -50,7 +50,7 @@ impl Residents {
         self.kept.iter().any(|resident| resident.workload == workload)
     }
 
-    /// Takes out the resident for `workload`. If there is none, the VM is about to send what makes one.
+    /// Takes out the resident for `workload`. If there is none, the worker is about to send what makes one.
     pub async fn take(&mut self, workload: &str, receiver: &mut Receiver) -> Result<Option<Resident>> {
         if let Some(position) = self.kept.iter().position(|resident| resident.workload == workload) {
             return Ok(self.kept.remove(position));
@@ -70,8 +70,9 @@ impl Residents {
 }
 
 impl Resident {
-    async fn start(workload: &str, mut setup: Setup, receiver: &mut Receiver, directory: TempDir) -> Result<Self> {
-        for (index, dependency) in setup.environment.dependencies.iter_mut().enumerate() {
+    async fn start(workload: &str, setup: Setup, receiver: &mut Receiver, directory: TempDir) -> Result<Self> {
+        let mut environment = setup.environment.unwrap_or_default();
+for (index, dependency) in environment.dependencies.iter_mut().enumerate() {
             let path = directory.path().join(format!("artifact-{index}"));
             receive_file(receiver, &path).await.context("The function cannot store the job's staged files")?;
             let file = ArtifactFilePayload { path: path.to_string_lossy().into(), sha256: String::new() };
@@ -79,18 +80,18 @@ impl Resident {
         }
         let (mut functions, mut to_prime) = (Vec::new(), Vec::new());
         for sent in setup.functions {
-            let (prime, function) = (sent.prime, Arc::new(sent.into_plan()));
+            let (prime, function) = (sent.prime, Arc::new(function_of(sent)));
             to_prime.extend(prime.then(|| function.clone()));
             functions.push(function);
         }
-        let environments = vec![Environment { id: workload.into(), choices: vec![setup.environment] }];
+        let environments = vec![Environment { id: workload.into(), choices: vec![environment] }];
         let plan = Plan { environments, functions, ..Plan::default() };
 
         let link = Arc::<Mutex<Option<Sender>>>::default();
         let logs = link.clone();
         let config = HostConfig {
             job_id: "function".into(),
-            options: setup.options,
+            options: setup.options.unwrap_or_default(),
             slots: 1,
             start_timeout: Duration::from_millis(setup.start_timeout_millis),
             directory: directory.path().into(),
@@ -141,10 +142,10 @@ impl Resident {
 async fn receive_file(receiver: &mut Receiver, path: &Path) -> Result<()> {
     let mut file = std::fs::File::create(path)?;
     loop {
-        match receiver.next(SILENCE).await? {
+        match receiver.next(SILENCE).await.map_err(anyhow::Error::msg)? {
             Some((_, Body::File(chunk))) if chunk.is_empty() => return Ok(()),
             Some((_, Body::File(chunk))) => file.write_all(&chunk)?,
-            _ => bail!("the VM stopped sending them"),
+            _ => bail!("the worker stopped sending them"),
         }
     }
 }

@@ -3,37 +3,44 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use sponge_proto::function::gateway_client::GatewayClient;
+use sponge_proto::function::gateway_server::{self, GatewayServer};
+use sponge_proto::function::{Frame, Hello};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::service::Routes;
+use tonic::{Code, Request, Response, Status, Streaming};
 use uuid::Uuid;
 
-use crate::frame::Body;
-use crate::{Invitation, Wire, tls};
+use crate::frames::{Body, Receiver, Sender};
+use crate::network::{Connection, Connections, serve};
+use crate::order::Invitation;
+use crate::tls::{self, HANDSHAKE};
 
-/// The longest frame from a caller that has shown no token yet.
-const HELLO_BYTES: usize = 1024;
-/// The pause after a failure to accept, which mostly means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The header of the token. No message is read from a caller that has shown none.
+const TOKEN: &str = "sponge-token";
 
-type Expected = Arc<Mutex<HashMap<String, oneshot::Sender<Caller>>>>;
+/// By token, where the function goes that shows it.
+#[derive(Clone, Default)]
+struct Expected(Arc<Mutex<HashMap<String, oneshot::Sender<Caller>>>>);
 
-/// A TLS listener that admits each function once.
+/// A server that admits each function once.
 pub struct Gateway {
     address: String,
     certificate: String,
     expected: Expected,
-    _listening: AbortOnDropHandle<()>,
+    _serving: AbortOnDropHandle<()>,
 }
 
 /// A function that has shown its token.
 pub struct Caller {
-    pub(crate) wire: Wire,
+    pub(crate) sender: Sender,
+    pub(crate) receiver: Receiver,
     pub(crate) is_set_up: bool,
 }
 
@@ -47,17 +54,21 @@ pub struct Ticket {
 }
 
 impl Gateway {
-    /// Listens on `listen`. Functions are told to dial `advertised`, or else that address.
+    /// Serves the functions of a [`crate::Listener`]. They are told to dial `address`.
+    pub fn new(address: String, certificate: String, connections: Connections) -> Self {
+        let expected = Expected::default();
+        let routes = Routes::new(GatewayServer::new(expected.clone()).max_decoding_message_size(usize::MAX));
+        Self { address, certificate, expected, _serving: serve(routes, connections) }
+    }
+
+    /// Listens on `listen`, for functions alone. They are told to dial `advertised`, or else that address.
     pub async fn bind(listen: &str, advertised: Option<String>) -> io::Result<Self> {
-        let listener = TcpListener::bind(listen).await?;
-        let local = listener.local_addr()?;
-        if advertised.is_none() && local.ip().is_unspecified() {
+        let listener = tls::listen(listen, None).await?;
+        if advertised.is_none() && listener.address.ip().is_unspecified() {
             return Err(io::Error::other("functions cannot dial that address; name one with --function-address"));
         }
-        let ((acceptor, certificate), expected) = (tls::new_identity()?, Expected::default());
-        let listening = AbortOnDropHandle::new(tokio::spawn(accept(listener, acceptor, expected.clone())));
-        let address = advertised.unwrap_or_else(|| local.to_string());
-        Ok(Self { address, certificate, expected, _listening: listening })
+        let address = advertised.unwrap_or_else(|| listener.address.to_string());
+        Ok(Self::new(address, listener.certificate, listener.functions))
     }
 
     /// What functions are told to dial.
@@ -69,7 +80,7 @@ impl Gateway {
     pub fn ticket(&self, workload: &str) -> Ticket {
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let (admit, caller) = oneshot::channel();
-        self.expected.lock().insert(token.clone(), admit);
+        self.expected.0.lock().insert(token.clone(), admit);
         let (address, certificate) = (self.address.clone(), self.certificate.clone());
         let invitation = Invitation { address, certificate, token, workload: workload.into() };
         Ticket { invitation, caller, expected: self.expected.clone() }
@@ -78,31 +89,49 @@ impl Gateway {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.expected.lock().remove(&self.invitation.token);
+        self.expected.0.lock().remove(&self.invitation.token);
     }
 }
 
-async fn accept(listener: TcpListener, acceptor: TlsAcceptor, expected: Expected) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                drop(tokio::spawn(timeout(tls::HANDSHAKE, admit(stream, acceptor.clone(), expected.clone()))))
-            }
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
+#[tonic::async_trait]
+impl gateway_server::Gateway for Expected {
+    type JoinStream = BoxStream<'static, Result<Frame, Status>>;
+
+    async fn join(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::JoinStream>, Status> {
+        let token = request.metadata().get(TOKEN).and_then(|token| token.to_str().ok());
+        let admit = token.and_then(|token| self.0.lock().remove(token));
+        let admit = admit.ok_or_else(|| Status::permission_denied("the token is spent or unknown"))?;
+        let mut receiver = Receiver(request.into_inner());
+        let Ok(Some((_, Body::Hello(Hello { is_set_up })))) = receiver.next(HANDSHAKE).await else {
+            return Err(Status::invalid_argument("the first frame is no hello"));
+        };
+        let (sender, frames) = Sender::new();
+        drop(admit.send(Caller { sender, receiver, is_set_up }));
+        Ok(Response::new(frames.map(Ok).boxed()))
     }
 }
 
-async fn admit(stream: TcpStream, acceptor: TlsAcceptor, expected: Expected) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut wire = Wire::new(acceptor.accept(stream).await?);
-    wire.receiver.most_bytes = HELLO_BYTES;
-    let Some((_, Body::Hello(hello))) = wire.receiver.next(tls::HANDSHAKE).await? else { return Ok(()) };
-    let Some(admit) = expected.lock().remove(&hello.token) else { return Ok(()) };
-    wire.receiver.most_bytes = usize::MAX;
-    wire.send(Body::Welcome(())).await?;
-    drop(admit.send(Caller { wire, is_set_up: hello.is_set_up }));
-    Ok(())
+/// Connects to the worker that has sent `invitation`, and shows the token. `None` if that is spent or unknown.
+pub async fn dial(invitation: &Invitation, is_set_up: bool) -> io::Result<Option<(Sender, Receiver)>> {
+    join(tls::connect(&invitation.address, &invitation.certificate).await?, invitation, is_set_up).await
+}
+
+/// The same, on a connection that is there.
+pub async fn join(
+    connection: Connection,
+    invitation: &Invitation,
+    is_set_up: bool,
+) -> io::Result<Option<(Sender, Receiver)>> {
+    let (sender, frames) = Sender::new();
+    sender.send(0, Body::Hello(Hello { is_set_up }));
+    let mut request = Request::new(frames);
+    request.metadata_mut().insert(TOKEN, invitation.token.parse().map_err(io::Error::other)?);
+    let mut client = GatewayClient::new(connection.into_channel().await?).max_decoding_message_size(usize::MAX);
+    match timeout(HANDSHAKE, client.join(request)).await? {
+        Ok(response) => Ok(Some((sender, Receiver(response.into_inner())))),
+        Err(refusal) if refusal.code() == Code::PermissionDenied => Ok(None),
+        Err(error) => Err(io::Error::other(error.message())),
+    }
 }
 
 #[cfg(test)]
@@ -110,7 +139,7 @@ mod tests {
     use tokio::io::AsyncWriteExt;
 
     use super::*;
-    use crate::dial;
+    use tokio::net::TcpStream;
 
     async fn gateway() -> Gateway {
         Gateway::bind("127.0.0.1:0", None).await.unwrap()

@@ -1,18 +1,21 @@
 //! The secret that the VMs of a cluster share. Each makes the same certificate from it, and accepts no other.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::Wire;
-use crate::tls::{HANDSHAKE, NAME, crypto};
+use crate::network::{Connection, Dialled, Listener, Network};
+use crate::tls::{self, CLUSTER_NAME, HANDSHAKE, crypto};
+
+
 
 /// What stands before the seed of an Ed25519 key in PKCS #8 (RFC 8410).
 const PKCS8: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -22,7 +25,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 /// Secures connections in both directions.
 #[derive(Clone)]
 pub struct ClusterKey {
-    acceptor: TlsAcceptor,
+    server: Arc<ServerConfig>,
     connector: TlsConnector,
     secret: [u8; 32],
     public: Vec<u8>,
@@ -59,7 +62,7 @@ impl ClusterKey {
     fn derive(secret: &[u8; 32]) -> Result<Self, Failure> {
         let key = PrivatePkcs8KeyDer::from([&PKCS8[..], secret].concat());
         let signer = rcgen::KeyPair::from_pkcs8_der_and_sign_algo(&key, &rcgen::PKCS_ED25519)?;
-        let chain = vec![rcgen::CertificateParams::new([NAME.to_owned()])?.self_signed(&signer)?.der().clone()];
+        let chain = vec![rcgen::CertificateParams::new([CLUSTER_NAME.to_owned()])?.self_signed(&signer)?.der().clone()];
         let mut roots = RootCertStore::empty();
         roots.add(chain[0].clone())?;
         let (roots, key) = (Arc::new(roots), PrivateKeyDer::from(key));
@@ -73,30 +76,35 @@ impl ClusterKey {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, key)?;
-        let (acceptor, connector) = (Arc::new(server).into(), Arc::new(client).into());
-        Ok(Self { acceptor, connector, secret: *secret, public: signer.public_key_raw().into() })
+        let (server, connector) = (Arc::new(server), Arc::new(client).into());
+        Ok(Self { server, connector, secret: *secret, public: signer.public_key_raw().into() })
     }
 
-    /// Also returns the address of this end. Fails with [`io::ErrorKind::PermissionDenied`] if the other side has another key.
-    pub async fn dial(&self, address: &str) -> io::Result<(Wire, SocketAddr)> {
+    async fn connect(self, address: String) -> io::Result<Dialled> {
         let stream = timeout(HANDSHAKE, TcpStream::connect(address)).await??;
         stream.set_nodelay(true)?;
-        let near = stream.local_addr()?;
-        let name = ServerName::try_from(NAME).map_err(io::Error::other)?;
+        let near = stream.local_addr()?.ip();
+        let name = ServerName::try_from(CLUSTER_NAME).map_err(io::Error::other)?;
         let explain = |error: io::Error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => {
                 io::Error::new(io::ErrorKind::PermissionDenied, "it has another cluster key")
             }
             _ => error,
         };
-        Ok((Wire::new(timeout(HANDSHAKE, self.connector.connect(name, stream)).await?.map_err(explain)?), near))
-    }
+        let secured = timeout(HANDSHAKE, self.connector.connect(name, stream)).await?.map_err(explain)?;
+Ok(Dialled { connection: Connection::new(secured), near })
+}
+}
 
-    /// Fails unless the caller has the key.
-    pub async fn accept(&self, stream: TcpStream) -> io::Result<Wire> {
-        stream.set_nodelay(true)?;
-        Ok(Wire::new(timeout(HANDSHAKE, self.acceptor.accept(stream)).await??))
-    }
+impl Network for ClusterKey {
+fn dial(&self, address: &str) -> BoxFuture<'static, io::Result<Dialled>> {
+self.clone().connect(address.into()).boxed()
+}
+
+fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {
+let (address, server) = (address.to_owned(), self.server.clone());
+async move { tls::listen(&address, Some(server)).await }.boxed()
+}
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -105,20 +113,17 @@ fn hex(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpListener;
-
     use super::*;
 
     #[tokio::test]
-    async fn only_the_same_secret_connects() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
+    async fn only_the_same_secret_reaches_the_cluster_and_a_function_only_the_gateway() {
         let [ours, other] = [(); 2].map(|()| ClusterKey::generate().unwrap());
-        for (theirs, is_same) in [(ClusterKey::parse(&ours.reveal()).unwrap(), true), (other, false)] {
-            let accepted = async { ours.accept(listener.accept().await.unwrap().0).await };
-            let (accepted, dialled) = tokio::join!(accepted, theirs.dial(&address));
-            assert_eq!(accepted.is_ok(), is_same);
-            assert_eq!(dialled.err().map(|error| error.kind()), (!is_same).then_some(io::ErrorKind::PermissionDenied));
-        }
+        let mut listener = ours.listen("127.0.0.1:0").await.unwrap();
+        let address = listener.address.to_string();
+        assert_eq!(other.dial(&address).await.err().unwrap().kind(), io::ErrorKind::PermissionDenied);
+        let _function = tls::connect(&address, &listener.certificate).await.unwrap();
+        assert!(listener.functions.recv().await.is_some() && listener.cluster.is_empty());
+        let _worker = ClusterKey::parse(&ours.reveal()).unwrap().dial(&address).await.unwrap();
+        assert!(listener.cluster.recv().await.is_some() && listener.functions.is_empty());
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sponge_plan::{Environment, Sdk};
 
 /// The version of orders and of frames. A VM and its functions must have the same.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The payload of an invocation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -124,10 +124,10 @@ mod tests {
 
     #[test]
     fn a_payload_of_another_version_or_shape_is_refused_by_name() {
-        assert_eq!(Request::parse(json!({"version": 1, "order": "describe"})).unwrap().order, Order::Describe);
+        assert_eq!(Request::parse(json!({"version": VERSION, "order": "describe"})).unwrap().order, Order::Describe);
         assert!(Request::parse(json!({"version": 7, "order": "describe"})).unwrap_err().contains("version 7"));
-        assert!(Request::parse(json!({"version": 1, "order": "dance"})).unwrap_err().contains("dance"));
-        assert!(Request::parse(json!({"version": 1, "order": "join"})).unwrap_err().contains("address"));
+        assert!(Request::parse(json!({"version": VERSION, "order": "dance"})).unwrap_err().contains("dance"));
+        assert!(Request::parse(json!({"version": VERSION, "order": "join"})).unwrap_err().contains("address"));
         assert!(Request::parse(json!([1])).unwrap_err().contains("no version"));
     }
 

@@ -1,83 +1,30 @@
-//! The VM's end of a link: an executor that is a function.
+//! The worker's end of a function's call: an executor that is a function.
 
 use std::collections::HashMap;
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
-use prost::Message;
-use sponge_plan::{EnvironmentId, Function, Plan};
+use sponge_plan::Function;
 use sponge_proto::fn_api::log_entry::severity::Enum as Severity;
 use sponge_proto::fn_api::{LogEntry, StateRequest, StateResponse, state_request};
-use sponge_proto::pipeline::{self as pb, ArtifactFilePayload};
-use sponge_proto::urns::env;
+use sponge_proto::function::{self as frame, Report, Start};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Outcome, Session, StateAccess};
-use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::frame::{self, Body, Report, Setup, Start};
-use crate::{Caller, Receiver, Sender, Wire};
+use crate::frames::{Body, Receiver, Sender};
+use crate::gateway::Caller;
+use crate::workload::Workload;
+
+
 
 /// A working function that is silent for this long has been frozen, or cut off.
 const SILENCE: Duration = Duration::from_secs(2);
 /// One that is starting its SDK may be short of CPU.
 const SILENCE_WHILE_STARTING: Duration = Duration::from_secs(20);
-const FILE_CHUNK_BYTES: usize = 1 << 20;
 
-/// What a function needs to run one environment of a job.
-pub struct Workload {
-    /// Tells it from every other workload.
-    pub name: String,
-    setup: Setup,
-    files: Vec<PathBuf>,
-    log: Arc<dyn Fn(LogEntry) + Send + Sync>,
-}
-
-impl Workload {
-    /// `None` if nothing in `environment` may run in a function. Its dependencies must be files that the job owns.
-    pub fn new(
-        name: String,
-        (plan, environment): (&Plan, EnvironmentId),
-        options: prost_types::Struct,
-        start_timeout: Duration,
-        log: Arc<dyn Fn(LogEntry) + Send + Sync>,
-    ) -> Option<Self> {
-        let routed = plan.offloadable(environment);
-        let choice = plan.environments[environment].for_functions().ok().filter(|_| !routed.is_empty())?;
-        let file =
-            |each: &pb::ArtifactInformation| ArtifactFilePayload::decode(&*each.type_payload).unwrap_or_default();
-        let is_routed = |function: &Function| routed.iter().any(|each| std::ptr::eq(*each, function));
-        let functions = plan.functions.iter().filter(|function| function.environment == environment);
-        let setup = Setup {
-            environment: pb::Environment { urn: env::DEFAULT.into(), payload: Bytes::new(), ..choice.clone() },
-            options,
-            functions: functions.map(|function| frame::Function::new(function, is_routed(function))).collect(),
-            start_timeout_millis: start_timeout.as_millis() as u64,
-        };
-        Some(Self { name, setup, files: choice.dependencies.iter().map(|each| file(each).path.into()).collect(), log })
-    }
-
-    async fn send(&self, wire: &mut Wire) -> io::Result<()> {
-        wire.send(Body::Setup(Box::new(self.setup.clone()))).await?;
-        for path in &self.files {
-            let mut file = tokio::fs::File::open(path).await?;
-            loop {
-                let mut chunk = BytesMut::with_capacity(FILE_CHUNK_BYTES);
-                let read = file.read_buf(&mut chunk).await?;
-                wire.send(Body::File(chunk.freeze())).await?;
-                if read == 0 {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
-}
 
 /// What becomes of a link. It can be watched without keeping the link open.
 #[derive(Clone, Default)]
@@ -102,26 +49,33 @@ pub struct RemoteExecutor {
 
 impl RemoteExecutor {
     /// Sends `caller` the workload, unless it has that, and waits until it is ready.
-    pub async fn connect(Caller { mut wire, is_set_up }: Caller, workload: &Workload) -> Result<Self, String> {
-        let lost = |error: io::Error| format!("It was lost while it started: {error}.");
-        if !is_set_up {
-            workload.send(&mut wire).await.map_err(lost)?;
-        }
-        let (sender, mut receiver) = wire.split();
-        loop {
-            match receiver.next(SILENCE_WHILE_STARTING).await.map_err(lost)? {
-                Some((_, Body::Ready(()))) => break,
-                // Every SDK that starts says the same, and the VM's have said it.
-                Some((_, Body::Log(entry))) if entry.severity() < Severity::Warn => {}
-                Some((_, Body::Log(entry))) => (workload.log)(*entry),
-                Some((_, Body::Unable(cause))) => return Err(cause),
-                _ => return Err("It left before it was ready. Its time limit may be too short.".into()),
-            }
-        }
+    pub async fn connect(caller: Caller, workload: &Workload) -> Result<Self, String> {
+let Caller { sender, mut receiver, is_set_up } = caller;
+let set_up = async {
+if !is_set_up {
+workload.send(&sender).await.map_err(|error| format!("It could not be sent its files: {error}."))?;
+}
+Ok(())
+};
+tokio::try_join!(set_up, until_ready(&mut receiver, workload))?;
         let (bundles, status) = (Arc::new(Mutex::new(Some(HashMap::new()))), Status::default());
         tokio::spawn(listen(receiver, bundles.clone(), status.clone(), workload.log.clone()));
         Ok(Self { sender, bundles, serial: AtomicU64::new(1), status })
     }
+}
+
+async fn until_ready(receiver: &mut Receiver, workload: &Workload) -> Result<(), String> {
+let lost = |cause| format!("It was lost while it started: {cause}.");
+loop {
+match receiver.next(SILENCE_WHILE_STARTING).await.map_err(lost)? {
+Some((_, Body::Ready(()))) => return Ok(()),
+// Every SDK that starts says the same, and the worker's have said it.
+Some((_, Body::Log(entry))) if entry.severity() < Severity::Warn => {}
+Some((_, Body::Log(entry))) => (workload.log)(*entry),
+Some((_, Body::Unable(cause))) => return Err(cause),
+_ => return Err("It left before it was ready. Its time limit may be too short.".into()),
+}
+}
 }
 
 async fn listen(mut receiver: Receiver, bundles: Bundles, status: Status, log: Arc<dyn Fn(LogEntry) + Send + Sync>) {

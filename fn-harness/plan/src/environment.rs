@@ -1,5 +1,7 @@
 //! What an environment says about its SDK.
 
+use serde::{Deserialize, Serialize};
+
 use sponge_proto::{pipeline as pb, urns};
 
 /// The language of an SDK.
@@ -38,12 +40,13 @@ impl Sdk {
 }
 
 /// A place where SDK code runs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Environment {
     /// Its id in the pipeline.
     pub id: String,
     /// The environment, or each alternative of an any-of environment. Never empty.
-    pub choices: Vec<pb::Environment>,
+    #[serde(with = "crate::encoding::messages")]
+pub choices: Vec<pb::Environment>,
 }
 
 impl Environment {

@@ -1,9 +1,11 @@
 //! The tasks of a `WriteFiles`, as far as the engine and a savepoint must know of them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::TaskId;
 
 /// A sink that makes its files visible in two phases.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FileSink {
     /// Gathers the rows of each file.
     pub group: TaskId,

@@ -2,6 +2,7 @@
 //!
 //! The planner writes a [`Plan`] and a worker runs it. Beam's protos appear only as what an SDK is sent.
 
+mod encoding;
 mod environment;
 mod file_sink;
 mod file_step;
@@ -13,6 +14,8 @@ mod window_fn;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use sponge_coders::ElementCodec;
 use sponge_proto::fn_api::ProcessBundleDescriptor;
 
@@ -21,9 +24,10 @@ pub use file_sink::FileSink;
 pub use file_step::FileStep;
 pub use offload::{Placement, Route};
 pub use operator::{
-    Cut, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
-    TestEvent, TimerDomain, UserState, View,
+    SourceSplit, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
+    TestEvent, UserState, View,
 };
+pub use sponge_windows::TimerDomain;
 pub use succession::{Facts, Renames, TaskName, without_lines};
 pub use window_fn::standard_window_fn;
 
@@ -35,7 +39,7 @@ pub type TaskId = usize;
 pub type EnvironmentId = usize;
 
 /// A pipeline, ready to run.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Where SDK code runs.
     pub environments: Vec<Environment>,
@@ -49,15 +53,27 @@ pub struct Plan {
     pub file_sinks: Vec<FileSink>,
 }
 
+impl Plan {
+    /// The plan as a worker is sent it. Only the same version of Sponge reads that.
+    pub fn encode(&self) -> Result<Vec<u8>, postcard::Error> {
+        postcard::to_stdvec(self)
+    }
+
+    /// Reads what [`Self::encode`] has written.
+    pub fn decode(bytes: &[u8]) -> Result<Self, postcard::Error> {
+        postcard::from_bytes(bytes)
+    }
+}
+
 /// A collection that passes through the runner. Any number of tasks write it, and any number read it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Channel {
     /// How its elements are encoded.
     pub codec: ElementCodec,
 }
 
-/// A step of the plan. It runs in several lanes.
-#[derive(Debug)]
+/// A step of the plan. It runs in several partitions.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Task {
     /// What users call it.
     pub name: String,
@@ -84,12 +100,13 @@ pub struct Task {
 }
 
 /// Fused transforms that an SDK runs a bundle at a time.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Function {
     /// Where it runs.
     pub environment: EnvironmentId,
     /// What the SDK is sent, once its host has filled in the endpoints.
-    pub descriptor: ProcessBundleDescriptor,
+    #[serde(with = "encoding::message")]
+pub descriptor: ProcessBundleDescriptor,
     /// The id of the transform that receives the input.
     pub source: String,
     /// The ids of the transforms that send output.

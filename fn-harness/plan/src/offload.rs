@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use prost::Message;
 use sponge_proto::pipeline::{self as pb, DockerPayload, ProcessPayload};
 use sponge_proto::urns::{self, env};
@@ -9,7 +10,7 @@ use sponge_proto::urns::{self, env};
 use crate::{Environment, EnvironmentId, Function, Operator, Plan, StageKind, Task};
 
 /// The machines that a task may run on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placement {
     /// The service's and its workers'. With a [`Route`], also in functions.
     Anywhere,
@@ -18,7 +19,7 @@ pub enum Placement {
 }
 
 /// What the router of a task hands to functions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Route {
     /// Restrictions, each of which stays with its function until the job scales.
     Restrictions,
@@ -75,8 +76,8 @@ impl Task {
     pub fn functions(&self) -> Vec<&Function> {
         match &self.operator {
             Operator::Stage(stage) => {
-                let cut = if let StageKind::Splittable(source) = &stage.kind { source.cut.as_ref() } else { None };
-                [stage].into_iter().chain(cut.map(|cut| &cut.head)).map(|stage| &*stage.function).collect()
+                let split = if let StageKind::Splittable(source) = &stage.kind { source.split.as_ref() } else { None };
+                [stage].into_iter().chain(split.map(|split| &split.head)).map(|stage| &*stage.function).collect()
             }
             Operator::Group(group) => group.merge_windows.iter().chain(&group.compact).map(|each| &**each).collect(),
             _ => Vec::new(),

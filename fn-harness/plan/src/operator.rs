@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use sponge_coders::time::Millis;
 use sponge_coders::{Batch, Header, Shape};
-use sponge_windows::{Strategy, WindowFn};
+use sponge_windows::{Strategy, TimerDomain, WindowFn};
 
 use crate::{Function, TaskId};
 
 /// The work of a task.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Operator {
     /// Emits one empty element.
     Impulse,
     /// Plays events, each once the job has finished with the one before.
-    TestStream(Vec<TestEvent>),
-    /// Passes its input on, in the lane that it came from.
+    /// The events are not sent to workers, since such a job has none.
+TestStream(#[serde(skip)] Vec<TestEvent>),
+    /// Passes its input on, in the partition that it came from.
     Forward,
-    /// Passes its input on, spread over the lanes: by key, or else evenly.
+    /// Passes its input on, spread over the partitions: by key, or else evenly.
     #[allow(missing_docs)]
     Shuffle { by_key: bool },
     /// Groups values by key and window.
@@ -41,7 +44,7 @@ pub enum TestEvent {
 }
 
 /// A `GroupByKey`, which is also the merge of a combiner's partial results.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Group {
     /// When and how groups are emitted.
     pub strategy: Strategy,
@@ -60,7 +63,7 @@ pub struct Group {
 }
 
 /// A side input.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct View {
     /// The windowing of its collection.
     pub strategy: Strategy,
@@ -74,7 +77,7 @@ impl View {
 }
 
 /// The side inputs that a stage waits for.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Gate {
     /// One for each read.
     pub sides: Vec<GateSide>,
@@ -83,7 +86,7 @@ pub struct Gate {
 }
 
 /// One side input that a stage waits for.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GateSide {
     /// The task that keeps it.
     pub view: TaskId,
@@ -92,7 +95,7 @@ pub struct GateSide {
 }
 
 /// Fused SDK transforms.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Stage {
     /// What the SDK runs.
     pub function: Arc<Function>,
@@ -105,7 +108,7 @@ pub struct Stage {
 }
 
 /// Where a sink leads.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct StageOutput {
     /// An index into the task's outputs.
     pub output: usize,
@@ -114,7 +117,7 @@ pub struct StageOutput {
 }
 
 /// How the SDK names a side input when it reads it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SideRead {
     /// The id of the reading transform.
     pub transform: String,
@@ -125,7 +128,7 @@ pub struct SideRead {
 }
 
 /// What the first transform of a stage needs from the runner.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum StageKind {
     /// Nothing.
     Stateless,
@@ -136,19 +139,19 @@ pub enum StageKind {
 }
 
 /// A stage that begins with a splittable DoFn.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Splittable {
     /// The stage behind a truncation of its restrictions, for a job that drains.
     pub draining: Arc<Function>,
     /// The ids of the collections in which the SDK counts the elements that the DoFn emits.
     pub read: Vec<String>,
     /// A way to run the DoFn apart from what is fused behind it.
-    pub cut: Option<Cut>,
+    pub split: Option<SourceSplit>,
 }
 
 /// A source alone. Another task reads what it emits, and does the rest of the stage's work.
-#[derive(Debug)]
-pub struct Cut {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SourceSplit {
     /// Runs in place of the whole stage.
     pub head: Arc<Stage>,
     /// The output of the task that leads to the other task.
@@ -156,7 +159,7 @@ pub struct Cut {
 }
 
 /// A stage that begins with a stateful DoFn.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Stateful {
     /// The windowing of its input.
     pub strategy: Strategy,
@@ -173,7 +176,7 @@ pub struct Stateful {
 }
 
 /// A state of a DoFn.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UserState {
     /// Its name in the DoFn.
     pub id: String,
@@ -182,7 +185,7 @@ pub struct UserState {
 }
 
 /// Finds where each of several encoded values ends.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Delimiter {
     /// The runner can.
     Shape(Shape),
@@ -190,13 +193,4 @@ pub enum Delimiter {
     Sdk(Arc<Function>),
 }
 
-/// What makes the timers of a family fire.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TimerDomain {
-    /// The watermark.
-    Event,
-    /// The clock.
-    Processing,
-    /// The runner sets one for each key and window, and the window's expiry fires it.
-    Expiry,
-}
+

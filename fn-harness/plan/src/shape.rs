@@ -1,8 +1,40 @@
 //! Questions about how the tasks of a plan are connected.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use crate::{Operator, Plan, TaskId};
+use crate::{Operator, Plan, Stage, StageKind, Task, TaskId};
+
+impl Task {
+    /// Its stage, if it runs SDK code.
+    pub fn stage(&self) -> Option<&Arc<Stage>> {
+        if let Operator::Stage(stage) = &self.operator { Some(stage) } else { None }
+    }
+
+    /// Whether it begins with a stateful DoFn.
+    pub fn is_stateful(&self) -> bool {
+        self.stage().is_some_and(|stage| matches!(stage.kind, StageKind::Stateful(_)))
+    }
+
+    /// Whether its elements are restrictions.
+    pub fn is_splittable(&self) -> bool {
+        self.stage().is_some_and(|stage| matches!(stage.kind, StageKind::Splittable(_)))
+    }
+
+    /// Whether it reads without end. Such bundles spend much of their time waiting.
+    pub fn is_source(&self) -> bool {
+        !self.bounded && self.is_splittable()
+    }
+
+    /// The views that it waits for or reads.
+    pub fn views(&self) -> Vec<TaskId> {
+        match &self.operator {
+            Operator::Gate(gate) => gate.sides.iter().map(|side| side.view).collect(),
+            Operator::Stage(stage) => stage.sides.iter().map(|side| side.view).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
 
 impl Plan {
     /// Whether any of its input has no end.
@@ -10,7 +42,17 @@ impl Plan {
         self.tasks.iter().any(|task| !task.bounded)
     }
 
-    /// If task `view` is a triggered side input of a stream, and all of its panes come from one group that has the same
+    /// Whether a `TestStream` drives it.
+pub fn has_test_stream(&self) -> bool {
+self.tasks.iter().any(|task| matches!(task.operator, Operator::TestStream(_)))
+}
+
+/// Whether `task` is a stage of native transforms.
+pub fn is_native_stage(&self, task: &Task) -> bool {
+task.stage().is_some_and(|stage| self.environments[stage.function.environment].is_native())
+}
+
+/// If task `view` is a triggered side input of a stream, and all of its panes come from one group that has the same
     /// kind of windows: that group.
     pub fn group_before(&self, view: TaskId) -> Option<TaskId> {
         let task = &self.tasks[view];

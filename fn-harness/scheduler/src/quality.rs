@@ -50,9 +50,14 @@ impl Latencies {
         self.bins.iter_mut().chain([&mut self.on_time, &mut self.utility]).for_each(|weight| *weight *= kept);
     }
 
-    /// `None` if there have been no elements for minutes.
+    /// About the number of elements that it remembers.
+pub fn weight(&self) -> f64 {
+self.bins.iter().sum()
+}
+
+/// `None` if there have been no elements for minutes.
     pub fn quality(&self) -> Option<Quality> {
-        let (all, mut above) = (self.bins.iter().sum::<f64>(), 0.0);
+        let (all, mut above) = (self.weight(), 0.0);
         let p99 = self.bins.iter().rposition(|weight| {
             above += weight;
             above > all / 100.0

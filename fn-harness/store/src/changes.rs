@@ -1,4 +1,4 @@
-//! Collects the records of a lane in any order, and gives them back sorted. Past a bound, they wait in a file.
+//! Collects the records of a partition in any order, and gives them back sorted. Past a bound, they wait in a file.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,7 +18,7 @@ const BLOCK_BYTES: usize = 128 << 10;
 /// About the size of what [`Sorted`] gives at a time.
 const PART_BYTES: usize = 1 << 20;
 
-/// The records of a lane that have changed since its last checkpoint. The last word on a key counts.
+/// The records of a partition that have changed since its last checkpoint. The last word on a key counts.
 #[derive(Default)]
 pub struct Changes {
     bytes: Vec<u8>,

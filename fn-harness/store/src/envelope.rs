@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 const MAGIC: &[u8] = b"SPONGE";
 const HEAD: usize = MAGIC.len() + 2;
 
-/// A kind of object, in the version that this release writes.
+/// A kind of object, in the version that this release writes. Each version only adds to the one before.
 #[derive(Debug, Clone, Copy)]
 pub struct Format {
     tag: u8,
@@ -22,7 +22,7 @@ impl Format {
     pub const INDEX: Self = Self { tag: b'I', version: 1, name: "index entry" };
     pub(crate) const FILE: Self = Self { tag: b'F', version: 1, name: "staged file" };
     /// Its version also covers the records of the segments that it lists or holds.
-    pub(crate) const MANIFEST: Self = Self { tag: b'M', version: 1, name: "checkpoint manifest" };
+    pub(crate) const MANIFEST: Self = Self { tag: b'M', version: 2, name: "checkpoint manifest" };
     pub(crate) const SEGMENT: Self = Self { tag: b'S', version: 1, name: "checkpoint segment" };
 
     pub(crate) fn seal(self, body: Bytes) -> [Bytes; 3] {
@@ -37,9 +37,9 @@ impl Format {
         if head[..HEAD - 1] != [MAGIC, &[tag]].concat() {
             return Err(format!("it is not a {name}"));
         }
-        if head[HEAD - 1] != version {
+        if !(1..=version).contains(&head[HEAD - 1]) {
             let found = head[HEAD - 1];
-            return Err(format!("it is a {name} of format version {found}, and this release reads version {version}"));
+            return Err(format!("it is a {name} of format version {found}, and this release reads up to version {version}"));
         }
         match rest.split_last_chunk() {
             Some((body, sum)) if *sum == checksum(head, body) => Ok(object.slice_ref(body)),

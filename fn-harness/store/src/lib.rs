@@ -1,6 +1,6 @@
 //! What outlives a process: checkpoints and job records, as checksummed and versioned objects in a folder or in S3.
 //!
-//! The state of a lane is a set of *records*. Each checkpoint adds a *segment* with those that have changed, and a
+//! The state of a partition is a set of *records*. Each checkpoint adds a *segment* with those that have changed, and a
 //! numbered [`Manifest`] that lists every segment still needed. A checkpoint exists once its manifest does.
 
 mod backend;
@@ -15,12 +15,12 @@ mod segment;
 pub use backend::open as open_objects;
 pub use changes::{Changes, Sorted};
 pub use envelope::Format;
-pub use log::{LaneChanges, Log, Snapshot, TaskChanges};
-pub use manifest::{Ending, Identity, LaneState, Manifest, Segment, TaskState};
+pub use log::{PartitionChanges, Log, Snapshot, TaskChanges};
+pub use manifest::{Ending, Identity, PartitionState, Manifest, Segment, TaskState};
 pub use objects::Store;
 pub use records::Records;
 
-/// The records of a lane, in order.
+/// The records of a partition, in order.
 pub type Parts = futures_util::stream::BoxStream<'static, Result<Records, StoreError>>;
 
 /// Why the store did not do what was asked. Each is a sentence for the user.

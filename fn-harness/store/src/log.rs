@@ -12,10 +12,10 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::segment::{self, Writer};
-use crate::{Ending, Format, Identity, LaneState, Manifest, Parts, Store, StoreError, TaskState};
+use crate::{Ending, Format, Identity, PartitionState, Manifest, Parts, Store, StoreError, TaskState};
 
 const FOLDER: &str = "manifests";
-/// The lanes that are written, or the objects that are copied, at once.
+/// The partitions that are written, or the objects that are copied, at once.
 const AT_ONCE: usize = 4;
 /// How often a reader starts over because a writer has moved on.
 const TRIES: usize = 20;
@@ -40,18 +40,20 @@ pub struct TaskChanges {
     pub watermark: i64,
     pub has_worked: bool,
     pub group_keys: Bytes,
-    pub lanes: Vec<LaneChanges>,
+    pub partitions: Vec<PartitionChanges>,
 }
 
-/// What has changed in one lane.
+/// What has changed in one partition.
 #[derive(Default)]
-pub struct LaneChanges {
+pub struct PartitionChanges {
     /// `None` if it keeps no state.
     pub state: Option<Parts>,
     /// Whether that builds on the last checkpoint, which must then be this writer's. Otherwise it is all of the state.
     pub continues: bool,
     /// All of its input, if it has any.
     pub queue: Option<Parts>,
+/// See [`PartitionState::key_groups`].
+pub key_groups: Bytes,
 }
 
 /// The right to add to the checkpoints of a job, until another writer claims it.
@@ -134,7 +136,7 @@ impl Log {
     }
 
     /// Makes a checkpoint, and removes what only earlier ones needed. If it fails or is dropped, the changes are lost,
-    /// so no lane of the next snapshot may continue.
+    /// so no partition of the next snapshot may continue.
     pub async fn commit(&mut self, snapshot: Snapshot) -> Result<(), StoreError> {
         let Snapshot { tasks, metrics, draining, acknowledges } = snapshot;
         let has_acknowledged = acknowledges || self.latest.has_acknowledged;
@@ -142,27 +144,27 @@ impl Log {
         let (mut manifest, mut writes) =
             (Manifest { metrics, draining, has_acknowledged, ..Manifest::default() }, Vec::new());
         for (task, changes) in tasks.into_iter().enumerate() {
-            let TaskChanges { identity, input_watermark, watermark, has_worked, group_keys, lanes } = changes;
+            let TaskChanges { identity, input_watermark, watermark, has_worked, group_keys, partitions } = changes;
             manifest.tasks.push(TaskState {
                 identity,
                 input_watermark,
                 watermark,
-                lanes: Vec::new(),
+                partitions: Vec::new(),
                 has_worked,
                 group_keys,
             });
-            for (lane, LaneChanges { state, continues, queue }) in lanes.into_iter().enumerate() {
-                let before = self.latest.tasks.get(task).and_then(|task| task.lanes.get(lane));
-                let chain = before.filter(|_| continues).map(|lane| lane.state.clone()).unwrap_or_default();
+            for (partition, PartitionChanges { state, continues, queue, key_groups }) in partitions.into_iter().enumerate() {
+                let before = self.latest.tasks.get(task).and_then(|task| task.partitions.get(partition));
+                let chain = before.filter(|_| continues).map(|partition| partition.state.clone()).unwrap_or_default();
                 writes.push(async move {
                     let state = if let Some(changes) = state { writer.extend(chain, changes).await? } else { vec![] };
                     let queue = if let Some(input) = queue { writer.extend(Vec::new(), input).await? } else { vec![] };
-                    Ok((task, LaneState { state, queue }))
+                    Ok((task, PartitionState { state, queue, key_groups }))
                 });
             }
         }
-        let lanes: Vec<_> = stream::iter(writes).buffered(AT_ONCE).try_collect().await?;
-        lanes.into_iter().for_each(|(task, lane)| manifest.tasks[task].lanes.push(lane));
+        let partitions: Vec<_> = stream::iter(writes).buffered(AT_ONCE).try_collect().await?;
+        partitions.into_iter().for_each(|(task, partition)| manifest.tasks[task].partitions.push(partition));
         self.append(manifest).await
     }
 

@@ -62,9 +62,9 @@ pub struct TaskState {
     /// The watermark at its output.
     #[prost(sint64, tag = "3")]
     pub watermark: i64,
-    /// In a keyed task, these divide the key groups evenly and in order.
+    /// Those of all workers.
     #[prost(message, repeated, tag = "4")]
-    pub lanes: Vec<LaneState>,
+    pub partitions: Vec<PartitionState>,
     /// Whether it has ever processed an element.
     #[prost(bool, tag = "5")]
     pub has_worked: bool,
@@ -73,15 +73,19 @@ pub struct TaskState {
     pub group_keys: Bytes,
 }
 
-/// One lane in a checkpoint.
+/// One partition in a checkpoint.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct LaneState {
+pub struct PartitionState {
     /// Oldest first. A later record replaces an earlier one.
     #[prost(message, repeated, tag = "1")]
     pub state: Vec<Segment>,
     /// The input that it has not committed; at most one.
     #[prost(message, repeated, tag = "2")]
     pub queue: Vec<Segment>,
+/// In a keyed task, one bit for each of its key groups. Version 1 has none: its partitions divide the key groups
+/// evenly and in order.
+#[prost(bytes = "bytes", tag = "3")]
+pub key_groups: Bytes,
 }
 
 /// Records in the order of their keys.
@@ -99,7 +103,7 @@ pub struct Segment {
 
 impl Manifest {
     fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.tasks.iter().flat_map(|task| &task.lanes).flat_map(|lane| lane.state.iter().chain(&lane.queue))
+        self.tasks.iter().flat_map(|task| &task.partitions).flat_map(|partition| partition.state.iter().chain(&partition.queue))
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &String> {

@@ -23,7 +23,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Some neighbouring records of a lane, in the order of their keys.
+/// Some neighbouring records of a partition, in the order of their keys.
 #[derive(Default, Clone)]
 pub struct Records(pub Bytes);
 

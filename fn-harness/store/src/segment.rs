@@ -22,7 +22,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Adds `changes` to a lane's segments. Merges the newest where they have grown as large as one before them, so
+    /// Adds `changes` to a partition's segments. Merges the newest where they have grown as large as one before them, so
     /// that both their number and the work for each record grow with the logarithm of the state.
     pub async fn extend(&self, mut chain: Vec<Segment>, mut changes: Parts) -> Result<Vec<Segment>, StoreError> {
         let (mut segment, mut part) = (Segment::default(), Vec::new());
@@ -71,7 +71,7 @@ impl Writer<'_> {
 }
 
 impl Store {
-    /// The records that a lane's segments come to.
+    /// The records that a partition's segments come to.
     pub fn records(&self, chain: &[Segment]) -> Parts {
         let next = async |mut merge: Merge| Ok(merge.next_part().await?.map(|part| (Records(part.into()), merge)));
         stream::try_unfold(Merge::new(self, chain, false), next).boxed()

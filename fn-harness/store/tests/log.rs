@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sponge_store::{Changes, LaneChanges, Log, Manifest, Snapshot, Store, StoreError, TaskChanges};
+use sponge_store::{Changes, PartitionChanges, Log, Manifest, Snapshot, Store, StoreError, TaskChanges};
 
 type State = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -25,14 +25,14 @@ async fn commit(
         }
     }
     let parts = stream::iter(state.into_sorted().map(|part| Ok(part.unwrap()))).boxed();
-    let lanes = vec![LaneChanges { state: Some(parts), continues: true, queue: None }];
-    let task = TaskChanges { lanes, ..Default::default() };
+    let partitions = vec![PartitionChanges { state: Some(parts), continues: true, queue: None }];
+    let task = TaskChanges { partitions, ..Default::default() };
     log.commit(Snapshot { tasks: vec![task], metrics: Default::default(), draining: false, acknowledges: false }).await
 }
 
 async fn read(store: &Store) -> Result<State, StoreError> {
     let Some(task) = store.latest().await?.1.tasks.pop() else { return Ok(State::new()) };
-    let parts: Vec<_> = store.records(&task.lanes[0].state).try_collect().await?;
+    let parts: Vec<_> = store.records(&task.partitions[0].state).try_collect().await?;
     let records = || parts.iter().flat_map(|part| part.iter());
     assert!(records().is_sorted_by(|a, b| a.0 < b.0));
     Ok(records().map(|(key, value)| (key.to_vec(), value.to_vec())).collect())
@@ -78,7 +78,7 @@ async fn segments_of_several_objects_merge() {
         commit(&mut log, all_of(&changed)).await.unwrap();
         state.extend(changed);
     }
-    assert_eq!(log.latest().tasks[0].lanes[0].state.len(), 1);
+    assert_eq!(log.latest().tasks[0].partitions[0].state.len(), 1);
     assert!(read(&store).await.unwrap() == state);
 }
 

@@ -1,8 +1,9 @@
 //! Beam's windowing model as pure state machines: clocks are passed in, and nothing here does I/O.
 //!
 //! A [`PaneMachine`] decides, for one key in one window, when a pane fires, what it is called and where it holds the
-//! watermark. A [`Grouper`] runs one for every key and window of a lane, and keeps their values.
+//! watermark. A [`Grouper`] runs one for every key and window of a partition, and keeps their values.
 
+mod clocks;
 mod dirty;
 mod grouper;
 mod holds;
@@ -11,10 +12,11 @@ mod strategy;
 mod trigger;
 mod window_fn;
 
+pub use clocks::{Clocks, TimerDomain};
 pub use dirty::Dirty;
-pub use grouper::{Fired, Grouper, Merge, Shelf, Values};
+pub use grouper::{Fired, Grouper, Merge, SpillFile, Values};
 pub use holds::Holds;
-pub use machine::{Clocks, Firing, PaneMachine};
+pub use machine::{Firing, PaneMachine};
 pub use strategy::{OutputTime, Strategy};
 pub use trigger::{Adjustment, Trigger};
 pub use window_fn::{Merging, WindowFn};

@@ -4,18 +4,9 @@ use sponge_coders::time::{self, Millis};
 use sponge_coders::{DecodeError, Pane, Reader, Timing, Window, put_timestamp, put_varint};
 
 use crate::trigger::Progress;
-use crate::{OutputTime, Strategy};
+use crate::{Clocks, OutputTime, Strategy};
 
-/// The times that decisions depend on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Clocks {
-    /// The input watermark.
-    pub watermark: Millis,
-    /// The processing time.
-    pub processing: Millis,
-    /// The processing time up to which all work upstream is done.
-    pub synchronized: Millis,
-}
+
 
 /// The decision to emit a pane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

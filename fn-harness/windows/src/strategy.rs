@@ -1,12 +1,14 @@
 //! What a windowing strategy says about grouping.
 
+use serde::{Deserialize, Serialize};
+
 use sponge_coders::Window;
 use sponge_coders::time::{self, Millis};
 
 use crate::{Merging, Trigger};
 
 /// Which timestamp a pane gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OutputTime {
     /// The last instant of its window.
     EndOfWindow,
@@ -24,7 +26,7 @@ impl OutputTime {
 }
 
 /// When and how the groups of a collection are emitted.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Strategy {
     /// Who merges windows.
     pub merging: Merging,

@@ -1,12 +1,14 @@
 //! Triggers, and the state that one keeps per key and window.
 
+use serde::{Deserialize, Serialize};
+
 use sponge_coders::time::{self, Millis};
 use sponge_coders::{DecodeError, Reader, put_varint};
 
 use crate::Clocks;
 
 /// A step from the arrival of a pane's first element to its deadline.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Adjustment {
     /// Later by this much.
@@ -16,7 +18,7 @@ pub enum Adjustment {
 }
 
 /// When a window emits a pane.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trigger {
     /// When the watermark passes the window, and for late data.
     Default,

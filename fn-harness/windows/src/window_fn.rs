@@ -1,10 +1,12 @@
 //! The window functions that every SDK shares.
 
+use serde::{Deserialize, Serialize};
+
 use sponge_coders::Window;
 use sponge_coders::time::Millis;
 
 /// A window function that the runner can apply itself. All spans are positive.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum WindowFn {
     /// Windows of `size` that start every `period`. Fixed windows have the two equal.
@@ -31,7 +33,7 @@ impl WindowFn {
 }
 
 /// Who merges the windows of a key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Merging {
     /// Nobody.
     Never,

@@ -96,7 +96,7 @@ fn stream(rng: &mut Rng, strategy: Strategy, window_fn: WindowFn, restores: bool
         }
         promised = promised.max(grouper.output_watermark(clocks.watermark));
     }
-    assert_eq!((promised, grouper.wake_at()), (time::END, [time::END; 3]), "something outlives the end of time");
+    assert_eq!((promised, grouper.wake_at()), (time::END, Clocks::NEVER), "something outlives the end of time");
     (panes, count, dropped + grouper.take_dropped())
 }
 

@@ -66,7 +66,7 @@ pub(super) struct Cells {
     compact_at: usize,
     pub dropped: u64,
     pub dirty: Dirty<(Key, Window)>,
-    /// The bytes of the values that are on no shelf.
+    /// The bytes of the values that are in memory.
     pub held: usize,
 }
 

@@ -13,7 +13,7 @@ use sponge_coders::time::{self, Millis};
 
 use self::agenda::Filed;
 use self::cells::{Cell, Cells, Windows};
-pub use self::values::{Shelf, Values};
+pub use self::values::{SpillFile, Values};
 use crate::{Clocks, Firing, Merging, PaneMachine, Strategy};
 
 /// A pane to emit.
@@ -195,20 +195,20 @@ impl Grouper {
         if let Some(slot) = self.slot(key, window) {
             let values = &mut self.cells.all[slot].values;
             self.cells.held = self.cells.held + value.len() - values.bytes.len();
-            *values = Values { shelves: Vec::new(), bytes: value.to_vec(), count: 1 };
+            *values = Values { spilled: Vec::new(), bytes: value.to_vec(), count: 1 };
         }
     }
 
-    /// The bytes of the values that are on no shelf, and the number of keys.
+    /// The bytes of the values that are in memory, and the number of keys.
     pub fn held(&self) -> (usize, usize) {
         (self.cells.held, self.keys.len())
     }
 
-    /// Has `shelve` take the values of each window that holds at least `least` bytes of them.
-    pub fn shelve<E>(&mut self, least: usize, shelve: impl Fn(&[u8]) -> Result<Arc<dyn Shelf>, E>) -> Result<(), E> {
+    /// Has `spill` take the values of each window that holds at least `least` bytes of them.
+    pub fn spill<E>(&mut self, least: usize, spill: impl Fn(&[u8]) -> Result<Arc<dyn SpillFile>, E>) -> Result<(), E> {
         let all = self.cells.all.iter_mut().map(|(_, cell)| &mut cell.values);
-        for Values { shelves, bytes, .. } in all.filter(|values| values.bytes.len() >= least) {
-            shelves.push(shelve(bytes)?);
+        for Values { spilled, bytes, .. } in all.filter(|values| values.bytes.len() >= least) {
+            spilled.push(spill(bytes)?);
             self.cells.held -= std::mem::take(bytes).len();
         }
         Ok(())
@@ -220,8 +220,9 @@ impl Grouper {
     }
 
     /// The watermark, processing time and synchronized time from which [`Self::fire`] has something to do.
-    pub fn wake_at(&self) -> [Millis; 3] {
-        self.cells.agenda.wake_at()
+    pub fn wake_at(&self) -> Clocks {
+let [watermark, processing, synchronized] = self.cells.agenda.wake_at();
+Clocks { watermark, processing, synchronized }
     }
 
     /// Takes the number of values that were dropped as late.

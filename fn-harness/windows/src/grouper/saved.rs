@@ -25,7 +25,7 @@ impl Grouper {
             machine.save(&mut value);
             filed.wake_at.iter().chain([&filed.hold]).for_each(|time| put_timestamp(&mut value, *time));
             put_varint(&mut value, values.count as i64);
-            values.shelves.iter().try_for_each(|shelf| shelf.read(&mut value))?;
+            values.spilled.iter().try_for_each(|file| file.read(&mut value))?;
             value.extend_from_slice(&values.bytes);
             record(&name, Some(&value));
         }
@@ -47,7 +47,7 @@ impl Grouper {
         let machine = PaneMachine::load(value)?;
         let wake_at = [value.timestamp()?, value.timestamp()?, value.timestamp()?];
         let filed = Filed { wake_at, hold: value.timestamp()?, end: window.max_timestamp() };
-        let values = Values { count: value.length()?, bytes: value.rest().to_vec(), shelves: Vec::new() };
+        let values = Values { count: value.length()?, bytes: value.rest().to_vec(), spilled: Vec::new() };
         self.cells.held += values.bytes.len();
         let slot = self.cells.insert(new_key(&mut self.keys, key), window, machine);
         self.cells.all[slot].values = values;

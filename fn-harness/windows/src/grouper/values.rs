@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 /// Values that the owner of a grouper has put somewhere else.
-pub trait Shelf: fmt::Debug + Send + Sync {
+pub trait SpillFile: fmt::Debug + Send + Sync {
     /// Appends them to `out`.
     fn read(&self, out: &mut Vec<u8>) -> io::Result<()>;
 }
@@ -13,7 +13,7 @@ pub trait Shelf: fmt::Debug + Send + Sync {
 #[derive(Debug, Clone, Default)]
 pub struct Values {
     /// The earlier values.
-    pub shelves: Vec<Arc<dyn Shelf>>,
+    pub spilled: Vec<Arc<dyn SpillFile>>,
     /// The others.
     pub bytes: Vec<u8>,
     /// The number of all.
@@ -26,7 +26,7 @@ impl Values {
             std::mem::swap(&mut self.bytes, &mut other.bytes);
         }
         self.bytes.extend_from_slice(&other.bytes);
-        self.shelves.append(&mut other.shelves);
+        self.spilled.append(&mut other.spilled);
         self.count += other.count;
     }
 }

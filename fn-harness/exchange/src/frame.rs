@@ -1,0 +1,182 @@
+//! What travels on a link, and its encoding.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sponge_coders::time::Millis;
+use sponge_coders::{Attachment, Batch};
+use sponge_proto::exchange::{self as pb, frame::Kind};
+use sponge_state::{Chunk, DiskError, KeyGroups, PagedGroup, PagedGroups, QueuedBatch, Space, StoredBatch};
+use tokio::time::Instant;
+
+/// What a worker tells another between its batches.
+pub type Signal = pb::signal::Kind;
+
+/// What one worker sends another.
+#[derive(Debug, Clone)]
+pub enum Frame {
+    /// Input for a task.
+    Batch(Envelope),
+    /// Records of a partition that is changing hands.
+    State(Box<Handed>),
+    /// Anything else.
+    Signal(Signal),
+}
+
+/// A batch on its way to a task.
+#[derive(Debug, Clone)]
+pub struct Envelope {
+    /// The task that is to read it.
+    pub task: usize,
+    /// The partition that has made it, for a task whose input follows its producer.
+    pub origin: usize,
+    /// The watermark that it holds. Without one, it holds the input watermark of the worker that queues it.
+    pub stamp: Option<Millis>,
+    /// Whether it is bounded work that an idle worker has asked for.
+    pub is_loan: bool,
+    /// Whether it belongs to the checkpoint that its sender has begun.
+    pub is_in_checkpoint: bool,
+    /// Its rows.
+    pub batch: QueuedBatch,
+}
+
+impl Envelope {
+    /// For the output of a step.
+    pub fn new(task: usize, origin: usize, batch: QueuedBatch) -> Self {
+        Self { task, origin, stamp: None, is_loan: false, is_in_checkpoint: false, batch }
+    }
+
+    /// Other rows for the same task.
+    pub fn with(&self, batch: QueuedBatch) -> Self {
+        let Self { task, origin, stamp, is_loan, is_in_checkpoint, .. } = *self;
+        Self { task, origin, stamp, is_loan, is_in_checkpoint, batch }
+    }
+}
+
+/// A part of the snapshot of a partition.
+#[derive(Debug, Clone)]
+pub struct Handed {
+    /// Its task.
+    pub task: usize,
+    /// Its number at the sender.
+    pub origin: usize,
+    /// The key groups that it had.
+    pub key_groups: KeyGroups,
+    /// The next of its records.
+    pub records: Arc<Chunk>,
+}
+
+/// A frame that waits for the network. Its bytes stay where they are, in memory or on disk, until they are sent.
+pub(crate) enum Outgoing {
+    Frame(Frame),
+    /// A page of a large group that the next batch names.
+    Page(Arc<PagedGroup>, usize),
+}
+
+impl Outgoing {
+    /// The frames that carry `frame`.
+    pub fn all_of(frame: Frame) -> Vec<Self> {
+        let mut all = Vec::new();
+        if let Frame::Batch(envelope) = &frame {
+            for group in envelope.batch.attachments().iter().filter_map(|it| it.clone().downcast::<PagedGroup>().ok()) {
+                all.extend((0..group.pages.len()).map(|page| Self::Page(group.clone(), page)));
+            }
+        }
+        all.push(Self::Frame(frame));
+        all
+    }
+
+    pub fn encode(&self) -> Result<pb::Frame, DiskError> {
+        let kind = match self {
+            Self::Page(group, page) => {
+                Kind::Page(pb::Page { token: group.token.clone(), values: group.pages[*page].read()? })
+            }
+            Self::Frame(Frame::Batch(envelope)) => Kind::Batch(pb::Batch {
+                task: envelope.task as u32,
+                origin: envelope.origin as u32,
+                stamp: envelope.stamp,
+                is_loan: envelope.is_loan,
+                is_in_checkpoint: envelope.is_in_checkpoint,
+                age_micros: envelope.batch.born.elapsed().as_micros() as u64,
+                rows: envelope.batch.read()?.to_ipc().into(),
+                credit: envelope.batch.bytes() as u64,
+            }),
+            Self::Frame(Frame::State(handed)) => Kind::State(pb::State {
+                task: handed.task as u32,
+                origin: handed.origin as u32,
+                key_groups: handed.key_groups.to_bytes(),
+                records: handed.records.read()?,
+            }),
+            Self::Frame(Frame::Signal(signal)) => Kind::Signal(pb::Signal { kind: Some(signal.clone()) }),
+        };
+        Ok(pb::Frame { kind: Some(kind) })
+    }
+}
+
+/// About what a frame takes on the network.
+pub(crate) fn weight(frame: &pb::Frame) -> usize {
+    const SIGNAL_BYTES: usize = 1 << 10;
+    match &frame.kind {
+        Some(Kind::Batch(batch)) => batch.rows.len(),
+        Some(Kind::Page(page)) => page.values.len(),
+        Some(Kind::State(state)) => state.records.len(),
+        _ => SIGNAL_BYTES,
+    }
+}
+
+/// Why a frame was not sent, or not taken.
+#[derive(Debug, thiserror::Error)]
+pub enum ExchangeError {
+    /// This worker's disk has failed.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// The other worker has sent nonsense.
+    #[error("another worker has sent an invalid {0}")]
+    Invalid(&'static str),
+}
+
+/// Reads the frames of one link, in their order.
+#[derive(Default)]
+pub struct Decoder {
+    /// The large groups of the next batch, each with its token.
+    groups: Vec<(Bytes, Vec<Chunk>)>,
+}
+
+impl Decoder {
+    /// `None` for a frame that only prepares the next.
+    pub fn decode(
+        &mut self,
+        frame: pb::Frame,
+        known: &PagedGroups,
+        space: &Arc<Space>,
+    ) -> Result<Option<Frame>, ExchangeError> {
+        Ok(Some(match frame.kind.ok_or(ExchangeError::Invalid("frame"))? {
+            Kind::Page(pb::Page { token, values }) => {
+                let page = Chunk::new(&values, space)?;
+                match self.groups.last_mut().filter(|(last, _)| *last == token) {
+                    Some((_, pages)) => pages.push(page),
+                    None => self.groups.push((Bytes::copy_from_slice(&token), vec![page])),
+                }
+                return Ok(None);
+            }
+            Kind::Batch(sent) => {
+                let groups = self.groups.drain(..).map(|(token, pages)| known.register(token, pages) as Attachment);
+                let rows = Batch::from_ipc(sent.rows.to_vec(), groups.collect());
+                let rows = rows.map_err(|_| ExchangeError::Invalid("batch"))?;
+                let mut batch = QueuedBatch::from(StoredBatch::new(rows, space)?).counted_as(sent.credit as usize);
+                batch.born = Instant::now().checked_sub(Duration::from_micros(sent.age_micros)).unwrap_or(batch.born);
+                let pb::Batch { task, origin, stamp, is_loan, is_in_checkpoint, .. } = sent;
+                let (task, origin) = (task as usize, origin as usize);
+                Frame::Batch(Envelope { task, origin, stamp, is_loan, is_in_checkpoint, batch })
+            }
+            Kind::State(sent) => Frame::State(Box::new(Handed {
+                task: sent.task as usize,
+                origin: sent.origin as usize,
+                key_groups: KeyGroups::from_bytes(&sent.key_groups).ok_or(ExchangeError::Invalid("set of key groups"))?,
+                records: Arc::new(Chunk::new(&sent.records, space)?),
+            })),
+            Kind::Signal(signal) => Frame::Signal(signal.kind.ok_or(ExchangeError::Invalid("signal"))?),
+        }))
+    }
+}

@@ -1,0 +1,42 @@
+//! What the engine asks of an operator, and gives it.
+//!
+//! A task runs as *partitions*, and each partition has one [`Operator`]. The worker cuts some input from the partition's
+//! queue and hands it over as a [`Step`]. What the operator puts into the step's [`Collector`] stays there until the
+//! step commits, all at once or not at all. Between steps, the operator says what it is [`Pending`] on, and may be asked
+//! for a snapshot.
+//!
+//! ```
+//! use futures_util::future::BoxFuture;
+//! use sponge_operator::{JobError, Operator, Step};
+//!
+//! /// Keeps the elements that have a value.
+//! struct NotEmpty;
+//!
+//! impl Operator for NotEmpty {
+//!     fn process<'a>(&'a mut self, step: &'a mut Step) -> BoxFuture<'a, Result<(), JobError>> {
+//!         for item in &step.input {
+//!             item.batch.for_each(|row| {
+//!                 if !row.value.is_empty() {
+//!                     step.output.push(0, row);
+//!                 }
+//!             });
+//!         }
+//!         Box::pin(async { Ok(()) })
+//!     }
+//! }
+//! ```
+
+mod collector;
+mod error;
+mod key_routing;
+mod operator;
+mod step;
+
+pub use collector::{Collector, Outputs, Produced};
+pub use error::JobError;
+pub use key_routing::KeyRouting;
+pub use operator::{Operator, Pending, Scope};
+pub use step::{
+    BusyTime, Commit, Counts, Effects, ExecutorId, Finalizer, Health, Item, Queued, Sharing, SplitOff, Step,
+    StepRoute, WorkKind,
+};
