@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sponge_aws::Lambda;
+use sponge_lambda::Lambda;
 use sponge_link::Gateway;
 use sponge_local_cloud::LocalCloud;
 use sponge_provider::{Finding, Provider};

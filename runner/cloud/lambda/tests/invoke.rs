@@ -9,7 +9,7 @@ use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
 use mock::{Mock, assert_mentions, refusal};
-use sponge_aws::Lambda;
+use sponge_lambda::Lambda;
 use sponge_provider::{InvokeError, Provider};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket};

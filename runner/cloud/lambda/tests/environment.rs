@@ -4,7 +4,7 @@ mod mock;
 
 use mock::{Mock, assert_complains, assert_mentions, refusal};
 use serde_json::json;
-use sponge_aws::Lambda;
+use sponge_lambda::Lambda;
 use sponge_provider::Verdict::{Doubtful, Fine};
 use sponge_provider::{InvokeError, Provider};
 

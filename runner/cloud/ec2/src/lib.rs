@@ -48,12 +48,12 @@ pub struct Ec2 {
 impl Ec2 {
     /// Finds a region, credentials and a proxy as AWS's own tools do. `endpoint` replaces the region's URL.
     pub async fn from_environment(endpoint: Option<&str>, pattern: Pattern) -> Result<Self, String> {
-        Self::new(&sponge_aws::environment("EC2", endpoint).await?, endpoint, pattern)
+        Self::new(&sponge_lambda::environment("EC2", endpoint).await?, endpoint, pattern)
     }
 
     /// For the stand-in at `url`. Nothing is read from the environment.
     pub fn stand_in(url: &str, pattern: Pattern) -> Result<Self, String> {
-        Self::new(&sponge_aws::stand_in(url), None, pattern)
+        Self::new(&sponge_lambda::stand_in(url), None, pattern)
     }
 
     fn new(shared: &SdkConfig, endpoint: Option<&str>, pattern: Pattern) -> Result<Self, String> {

@@ -5,7 +5,7 @@ mod mock;
 use axum::response::IntoResponse;
 use mock::{Mock, assert_complains, assert_mentions, refusal};
 use serde_json::json;
-use sponge_aws::Lambda;
+use sponge_lambda::Lambda;
 use sponge_provider::Verdict::{Broken, Doubtful, Fine};
 
 #[tokio::test]
