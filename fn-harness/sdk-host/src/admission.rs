@@ -15,7 +15,7 @@ use sponge_users::{Guest, Stranger, User, Users};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tonic::transport::server::TcpIncoming;
 
-use crate::host::Shared;
+use crate::shared::Shared;
 
 struct Gate {
     shared: Arc<Shared>,

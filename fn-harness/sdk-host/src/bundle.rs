@@ -3,60 +3,20 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sponge_plan::Function;
 use sponge_proto::fn_api::instruction_request::Request;
 use sponge_proto::fn_api::instruction_response::Response;
 use sponge_proto::fn_api::process_bundle_split_request::DesiredSplit;
 use sponge_proto::fn_api::{self as api, Elements, elements};
 use sponge_proto::urns::protocol;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 
-use crate::host::Shared;
+use crate::route::{Route, deliver};
+use crate::shared::Shared;
 use crate::worker::Worker;
-use crate::{Bundle, BundleError, Command, Event, Outcome, StateAccess};
+use crate::{Bundle, BundleError, Command, Event, Outcome};
 
 /// Input up to this size travels inside the request, if the SDK allows that.
 const EMBED_BYTES: usize = 256 << 10;
-
-/// Where the server sends what belongs to a bundle.
-pub(crate) struct Route {
-    function: Arc<Function>,
-    events: mpsc::UnboundedSender<Event>,
-    pub state: Option<Arc<dyn StateAccess>>,
-    /// Gains a permit for each output stream that ends.
-    ended: Semaphore,
-}
-
-impl Route {
-    fn report(&self, event: Event) {
-        let _ = self.events.send(event);
-    }
-
-    fn output(&self, stream: Option<usize>, bytes: Bytes, is_last: bool, event: fn(usize, Bytes) -> Event) {
-        let Some(stream) = stream else { return };
-        if !bytes.is_empty() {
-            self.report(event(stream, bytes));
-        }
-        self.ended.add_permits(is_last.into());
-    }
-}
-
-/// Hands output to the bundles that it belongs to. That of an abandoned bundle is dropped.
-pub(crate) fn deliver(shared: &Shared, elements: Elements) {
-    let routes = shared.routes.lock();
-    for data in elements.data {
-        if let Some(route) = routes.get(&data.instruction_id) {
-            let sink = route.function.sinks.iter().position(|sink| *sink == data.transform_id);
-            route.output(sink, data.data, data.is_last, |sink, bytes| Event::Data { sink, bytes });
-        }
-    }
-    for timers in elements.timers {
-        if let Some(route) = routes.get(&timers.instruction_id) {
-            let family = route.function.timer_families.iter().position(|(_, id)| *id == timers.timer_family_id);
-            route.output(family, timers.timers, timers.is_last, |family, bytes| Event::Timers { family, bytes });
-        }
-    }
-}
 
 /// Runs a bundle until its session is dropped.
 pub(crate) async fn drive(
@@ -66,8 +26,7 @@ pub(crate) async fn drive(
     events: mpsc::UnboundedSender<Event>,
     mut commands: mpsc::UnboundedReceiver<Command>,
 ) {
-    let route =
-        Route { function: bundle.function.clone(), events, state: bundle.state.take(), ended: Semaphore::new(0) };
+    let route = Route::new(bundle.function.clone(), events, bundle.state.take());
     let driver = Driver {
         id: format!("{:x}-{}", shared.password, shared.serial()),
         shared: &shared,
@@ -82,7 +41,7 @@ pub(crate) async fn drive(
     while let Some(command) = commands.recv().await {
         if let Command::Finalize = command {
             let request = Request::FinalizeBundle(api::FinalizeBundleRequest { instruction_id: driver.id.clone() });
-            driver.route.report(Event::Finalized(worker.ask(&shared, request).await.map(drop)));
+            driver.route.report(Event::Finalized(worker.ask(request).await.map(drop)));
         }
     }
 }
@@ -118,12 +77,12 @@ impl Driver<'_> {
             }
         };
         let reply = if let Some(Response::ProcessBundle(reply)) = reply { reply } else { Default::default() };
-        deliver(self.shared, reply.elements.unwrap_or_default());
+        deliver(&self.shared.routes.lock(), reply.elements.unwrap_or_default());
         let streams = self.route.function.sinks.len() + self.route.function.timer_families.len();
         drop(self.worker.unless_gone(self.route.ended.acquire_many(streams as u32)).await?);
         Ok(Outcome {
             residuals: reply.residual_roots,
-            metrics: self.worker.resolve_metrics(self.shared, reply.monitoring_infos, reply.monitoring_data).await?,
+            metrics: self.worker.resolve_metrics(reply.monitoring_infos, reply.monitoring_data).await?,
             needs_finalization: reply.requires_finalization,
         })
     }
@@ -185,16 +144,16 @@ impl Driver<'_> {
                 let desired_splits = [(self.route.function.source.clone(), split)].into();
                 let request =
                     Request::ProcessBundleSplit(api::ProcessBundleSplitRequest { instruction_id, desired_splits });
-                self.route.report(Event::Split(match self.worker.ask(self.shared, request).await {
+                self.route.report(Event::Split(match self.worker.ask(request).await {
                     Ok(Some(Response::ProcessBundleSplit(split))) => split,
                     _ => Default::default(),
                 }));
             }
             Command::Progress => {
                 let request = Request::ProcessBundleProgress(api::ProcessBundleProgressRequest { instruction_id });
-                if let Ok(Some(Response::ProcessBundleProgress(so_far))) = self.worker.ask(self.shared, request).await
+                if let Ok(Some(Response::ProcessBundleProgress(so_far))) = self.worker.ask(request).await
                     && let Ok(metrics) =
-                        self.worker.resolve_metrics(self.shared, so_far.monitoring_infos, so_far.monitoring_data).await
+                        self.worker.resolve_metrics(so_far.monitoring_infos, so_far.monitoring_data).await
                 {
                     self.route.report(Event::Progress(metrics));
                 }

@@ -1,81 +1,21 @@
 //! The SDK workers of one job, and the Fn API endpoint that they connect to.
 
-use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use prost::Message;
-use sponge_plan::{Environment, EnvironmentId, Function, Plan};
-use sponge_proto::fn_api::{LogEntry, ProcessBundleDescriptor, RemoteGrpcPort};
+use sponge_plan::{EnvironmentId, Plan};
 use sponge_proto::pipeline::ApiServiceDescriptor;
 use sponge_proto::urns::protocol;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use uuid::Uuid;
 
-use crate::bundle::Route;
+use crate::shared::Shared;
 use crate::slot::Slot;
-use crate::worker::Worker;
-use crate::{BundleError, Executor, Secrets, launch, native, server};
-
-/// Receives what SDK workers log.
-pub type LogSink = Box<dyn Fn(LogEntry) + Send + Sync>;
+use crate::{BundleError, Executor, HostConfig, launch, native, server};
 
 /// How long workers have to send their last logs.
 const LOG_FLUSH: Duration = Duration::from_secs(2);
-
-/// What a host needs to know about its job.
-pub struct HostConfig {
-    /// Starts the ids of its workers.
-    pub job_id: String,
-    /// The pipeline options that workers get.
-    pub options: prost_types::Struct,
-    /// The number of cores to use.
-    pub slots: usize,
-    /// How long a worker has to connect.
-    pub start_timeout: Duration,
-    /// A folder for the workers' files.
-    pub directory: PathBuf,
-    /// Where their logs go.
-    pub log: LogSink,
-}
-
-/// What the server, the workers' supervisors and the running bundles share.
-pub(crate) struct Shared {
-    pub config: HostConfig,
-    pub secrets: Arc<Secrets>,
-    pub endpoint: ApiServiceDescriptor,
-    pub environments: Vec<Environment>,
-    pub descriptors: HashMap<String, ProcessBundleDescriptor>,
-    /// The payloads of the artifacts that may be fetched.
-    pub artifacts: HashSet<bytes::Bytes>,
-    pub workers: Mutex<HashMap<String, Arc<Worker>>>,
-    /// By instruction id. Not every SDK says which worker a state stream belongs to.
-    pub routes: Mutex<HashMap<String, Arc<Route>>>,
-    pub supervisors: TaskTracker,
-    pub log_streams: TaskTracker,
-    /// Tells the workers to leave the processor to others.
-    pub giving_way: CancellationToken,
-    /// Tells the workers to go.
-    pub stopping: CancellationToken,
-    /// Ends the streams that are left.
-    pub stopped: CancellationToken,
-    serial: AtomicU64,
-    /// In the id of every bundle, which is all that a state request has to show.
-    pub password: u64,
-}
-
-impl Shared {
-    /// A number that this host has not given before.
-    pub fn serial(&self) -> u64 {
-        self.serial.fetch_add(1, Ordering::Relaxed)
-    }
-}
 
 /// Starts, replaces and stops the SDK workers of a job.
 pub struct Host {
@@ -92,24 +32,7 @@ impl Host {
     pub async fn start(plan: &Plan, config: HostConfig) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let endpoint = ApiServiceDescriptor { url: listener.local_addr()?.to_string(), authentication: None };
-        let choices = plan.environments.iter().flat_map(|environment| &environment.choices);
-        let shared = Arc::new(Shared {
-            secrets: Secrets::among(&config.options).into(),
-            config,
-            descriptors: plan.functions.iter().map(|f| (f.descriptor.id.clone(), addressed(f, &endpoint))).collect(),
-            endpoint,
-            artifacts: choices.flat_map(|choice| &choice.dependencies).map(|each| each.type_payload.clone()).collect(),
-            environments: plan.environments.clone(),
-            workers: Mutex::default(),
-            routes: Mutex::default(),
-            supervisors: TaskTracker::new(),
-            log_streams: TaskTracker::new(),
-            giving_way: CancellationToken::new(),
-            stopping: CancellationToken::new(),
-            stopped: CancellationToken::new(),
-            serial: AtomicU64::new(1),
-            password: Uuid::new_v4().as_u64_pair().1,
-        });
+        let shared = Arc::new(Shared::new(plan, config, endpoint));
         tokio::spawn(server::serve(shared.clone(), listener));
 
         let (mut executors, mut needed) = (Vec::new(), Vec::new());
@@ -176,19 +99,4 @@ fn slots(shared: &Arc<Shared>, environment: EnvironmentId) -> Vec<Arc<Slot>> {
     let cores = shared.config.slots;
     let each = if shared.environments[environment].supports(protocol::MULTI_CORE) { cores } else { 1 };
     (0..cores / each).map(|_| Arc::new(Slot::new(shared.clone(), environment, each))).collect()
-}
-
-/// The descriptor of `function`, with every stream pointing at `endpoint`.
-fn addressed(function: &Function, endpoint: &ApiServiceDescriptor) -> ProcessBundleDescriptor {
-    let mut descriptor = function.descriptor.clone();
-    descriptor.state_api_service_descriptor = Some(endpoint.clone());
-    descriptor.timer_api_service_descriptor = Some(endpoint.clone());
-    for id in function.sinks.iter().chain([&function.source]) {
-        if let Some(spec) = descriptor.transforms.get_mut(id).and_then(|port| port.spec.as_mut()) {
-            let port = RemoteGrpcPort::decode(&*spec.payload).unwrap_or_default();
-            spec.payload =
-                RemoteGrpcPort { api_service_descriptor: Some(endpoint.clone()), ..port }.encode_to_vec().into();
-        }
-    }
-    descriptor
 }

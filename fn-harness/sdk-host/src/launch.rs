@@ -16,8 +16,8 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use crate::host::Shared;
 use crate::process::Process;
+use crate::shared::Shared;
 use crate::worker::Worker;
 
 /// How long a worker has to tear down its DoFns.

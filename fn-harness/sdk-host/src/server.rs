@@ -23,9 +23,9 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::boot::SDK_KEY;
-use crate::host::Shared;
+use crate::shared::Shared;
 use crate::worker::{Outbound, Worker};
-use crate::{StateAccess, admission, bundle};
+use crate::{StateAccess, admission, route};
 
 const CAPABILITIES: [&str; 5] = [
     protocol::STATE_SHORTCUTS,
@@ -130,7 +130,9 @@ impl BeamFnData for Service {
 
     async fn data(&self, request: Request<Streaming<Elements>>) -> Replies<Elements> {
         let (worker, shared) = (self.worker(&request)?, self.0.clone());
-        attach(&worker, &worker.data, request.into_inner(), move |_, elements| bundle::deliver(&shared, elements))
+        attach(&worker, &worker.data, request.into_inner(), move |_, elements| {
+            route::deliver(&shared.routes.lock(), elements)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use sponge_plan::EnvironmentId;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use crate::host::Shared;
+use crate::shared::Shared;
 use crate::worker::Worker;
 use crate::{Bundle, BundleError, Executor, Session, bundle, launch};
 

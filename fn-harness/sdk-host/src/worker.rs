@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,7 +15,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::BundleError;
-use crate::host::Shared;
 
 /// Messages for a stream that the harness may not have opened yet.
 pub(crate) struct Outbound<T> {
@@ -51,6 +50,8 @@ pub(crate) struct Worker {
     /// Set once it takes no more work.
     pub gone: CancellationToken,
     why_gone: OnceLock<String>,
+    /// Numbers the instructions that are no bundles.
+    questions: AtomicU64,
     replies: Mutex<HashMap<String, oneshot::Sender<InstructionResponse>>>,
     /// What its short ids of metrics stand for.
     metrics: Mutex<HashMap<String, MonitoringInfo>>,
@@ -58,9 +59,19 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn new(id: String, environment: EnvironmentId, gone: CancellationToken) -> Self {
-        let (choice, connected, why_gone, replies, metrics) = Default::default();
-        let (control, data) = (Outbound::new(), Outbound::new());
-        Self { id, environment, choice, control, data, connected, gone, why_gone, replies, metrics }
+        Self {
+            id,
+            environment,
+            choice: AtomicUsize::new(0),
+            control: Outbound::new(),
+            data: Outbound::new(),
+            connected: CancellationToken::new(),
+            gone,
+            why_gone: OnceLock::new(),
+            questions: AtomicU64::new(1),
+            replies: Mutex::default(),
+            metrics: Mutex::default(),
+        }
     }
 
     /// Fails its bundles. The first reason stands.
@@ -96,8 +107,8 @@ impl Worker {
         }
     }
 
-    pub async fn ask(&self, shared: &Shared, request: Request) -> Result<Option<Response>, BundleError> {
-        self.instruct(format!("ask-{}", shared.serial()), request).await
+    pub async fn ask(&self, request: Request) -> Result<Option<Response>, BundleError> {
+        self.instruct(format!("ask-{}", self.questions.fetch_add(1, Ordering::Relaxed)), request).await
     }
 
     pub fn on_reply(&self, reply: InstructionResponse) {
@@ -109,7 +120,6 @@ impl Worker {
     /// The metrics of a report, which an SDK sends in `full`, by `short` id, or both.
     pub async fn resolve_metrics(
         &self,
-        shared: &Shared,
         full: Vec<MonitoringInfo>,
         short: BTreeMap<String, Bytes>,
     ) -> Result<Vec<MonitoringInfo>, BundleError> {
@@ -119,7 +129,7 @@ impl Worker {
         let unknown: Vec<_> = short.keys().filter(|id| !self.metrics.lock().contains_key(*id)).cloned().collect();
         if !unknown.is_empty() {
             let request = Request::MonitoringInfos(MonitoringInfosMetadataRequest { monitoring_info_id: unknown });
-            if let Some(Response::MonitoringInfos(found)) = self.ask(shared, request).await? {
+            if let Some(Response::MonitoringInfos(found)) = self.ask(request).await? {
                 self.metrics.lock().extend(found.monitoring_info);
             }
         }

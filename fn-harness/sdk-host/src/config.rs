@@ -1,0 +1,25 @@
+//! The settings that a job gives to its host.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sponge_proto::fn_api::LogEntry;
+
+/// Receives what SDK workers log.
+pub type LogSink = Box<dyn Fn(LogEntry) + Send + Sync>;
+
+/// What a host needs to know about its job.
+pub struct HostConfig {
+    /// Starts the ids of its workers.
+    pub job_id: String,
+    /// The pipeline options that workers get.
+    pub options: prost_types::Struct,
+    /// The number of cores to use.
+    pub slots: usize,
+    /// How long a worker has to connect.
+    pub start_timeout: Duration,
+    /// A folder for the workers' files.
+    pub directory: PathBuf,
+    /// Where their logs go.
+    pub log: LogSink,
+}
