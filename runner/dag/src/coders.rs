@@ -11,7 +11,7 @@ use sponge_proto::urns::coder;
 
 use crate::PlanError;
 use crate::error::malformed;
-use crate::explain::short;
+use crate::urn::short;
 
 /// An index into [`Coders`].
 pub(crate) type CoderId = usize;

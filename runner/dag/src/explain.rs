@@ -5,13 +5,9 @@ use std::fmt::{self, Display, Write};
 use sponge_plan::Route;
 use sponge_windows::WindowFn;
 
-use crate::graph::{CUT, CollectionId, Dag, Op, Port, Role, Vertex};
+use crate::graph::{CollectionId, Dag, Op, Port, Role, SOURCE_SPLIT, Vertex};
 use crate::passes::insert_routers::obstacle;
-
-/// The word in a URN that says what it is.
-pub(crate) fn short(urn: &str) -> &str {
-    urn.rsplit(':').nth(1).unwrap_or(urn)
-}
+use crate::urn::short;
 
 impl Dag {
     fn operation(&self, vertex: &Vertex) -> String {
@@ -101,8 +97,11 @@ impl Dag {
         let name = |kind: &str, port: &Port| format!("{kind}c{}", port.collection);
         let inputs = vertex.inputs.iter().map(|port| name(edge_kind(vertex), port));
         let inputs: Vec<_> = inputs.chain(vertex.sides.iter().map(|side| name("broadcast ", &side.port))).collect();
-        let outputs: Vec<_> =
-            vertex.outputs.iter().map(|port| name(if port.tag == CUT { "cut " } else { "" }, port)).collect();
+        let outputs: Vec<_> = vertex
+            .outputs
+            .iter()
+            .map(|port| name(if port.tag == SOURCE_SPLIT { "split " } else { "" }, port))
+            .collect();
         let operation = self.operation(vertex);
         writeln!(out, "{indent}{operation} {:?} ({}) -> ({})", vertex.name, inputs.join(", "), outputs.join(", "))
     }

@@ -15,8 +15,8 @@ pub(crate) type CollectionId = usize;
 /// An index into [`Dag::windowings`].
 pub(crate) type WindowingId = usize;
 
-/// The tag of the output of a source that leads over its cut.
-pub(crate) const CUT: &str = "sponge:cut";
+/// The tag of the output of a source that leads over its source split, to the rest of its stage.
+pub(crate) const SOURCE_SPLIT: &str = "sponge:cut";
 
 /// A pipeline on its way to becoming a plan.
 #[derive(Debug, Default)]

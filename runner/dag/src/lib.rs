@@ -9,6 +9,7 @@ mod lower;
 mod passes;
 pub mod profile;
 mod translate;
+mod urn;
 
 use sponge_plan::Plan;
 use sponge_proto::pipeline::Pipeline;

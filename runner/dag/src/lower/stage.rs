@@ -18,7 +18,7 @@ use super::descriptor::FunctionBuilder;
 use super::refresh::with_refreshing_sides;
 use crate::PlanError;
 use crate::coders::CoderId;
-use crate::graph::{CUT, Call, CollectionId, Op, Port, Role, Vertex};
+use crate::graph::{Call, CollectionId, Op, Port, Role, SOURCE_SPLIT, Vertex};
 
 impl Lowering<'_> {
     /// The channel that a stage reads: its input, behind a gate if it has side inputs.
@@ -145,7 +145,7 @@ impl Lowering<'_> {
         }
 
         let mut outputs = Vec::new();
-        for (output, port) in stage.outputs.iter().enumerate().filter(|(_, port)| port.tag != CUT) {
+        for (output, port) in stage.outputs.iter().enumerate().filter(|(_, port)| port.tag != SOURCE_SPLIT) {
             let (header, coder) = self.sink_coder(port.collection, environment);
             // A sink applies its own coder, so it can stand in for the identities before it.
             let feeds = match flattens.get(&port.collection) {
@@ -242,7 +242,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// Makes residuals the same bytes as input, and builds the variants for draining and for a cut.
+    /// Makes residuals the same bytes as input, and builds the variants for draining and for a source split.
     fn splittable(
         &mut self,
         builder: &mut FunctionBuilder,
@@ -268,10 +268,10 @@ impl Lowering<'_> {
         }
         draining.declare(&self.dag, input, coder);
 
-        let cut = stage.outputs.iter().position(|port| port.tag == CUT);
-        let read = members[0].outputs.iter().chain(cut.map(|output| &stage.outputs[output]));
+        let split = stage.outputs.iter().position(|port| port.tag == SOURCE_SPLIT);
+        let read = members[0].outputs.iter().chain(split.map(|output| &stage.outputs[output]));
         let read = read.map(|port| self.dag.collections[port.collection].id.clone()).collect();
-        let cut = cut.map(|output| {
+        let cut = split.map(|output| {
             let port = Port::new(&members[0].outputs[0].tag, stage.outputs[output].collection);
             let source = Vertex { outputs: vec![port.clone()], ..members[0].clone() };
             let alone = Vertex { outputs: vec![Port::new("out", port.collection)], ..source.clone() };

@@ -1,11 +1,11 @@
-//! Puts a router before every stage that may run in a function, and a cut behind every source that may need one.
+//! Puts a router before every stage that may run in a function, and a source split behind each source that may need it.
 //!
 //! A source with fewer restrictions than there are functions cannot spread its fused work over them. Its router can
-//! then run the source alone, and send its elements over the cut to a copy of the rest of the stage.
+//! then run the source alone, and send its elements over the split to a copy of the rest of the stage.
 
 use sponge_plan::Route;
 
-use crate::graph::{CUT, Dag, Op, Port, Role, Vertex};
+use crate::graph::{Dag, Op, Port, Role, SOURCE_SPLIT, Vertex};
 
 /// Why `stage` runs only on the VM, if it does.
 pub(crate) fn obstacle(dag: &Dag, stage: &Vertex) -> Option<&'static str> {
@@ -50,7 +50,7 @@ pub(super) fn run(dag: &mut Dag) {
             _ if in_key_order[stage.input()] => Route::BundlesByKey,
             _ => Route::Bundles,
         };
-        let tail = if route == Route::Restrictions { cut(dag, &mut stage) } else { None };
+        let tail = if route == Route::Restrictions { split_source(dag, &mut stage) } else { None };
         behind_router(dag, stage, route, out);
         tail.into_iter().for_each(|tail| behind_router(dag, tail, Route::Bundles, out));
     });
@@ -65,14 +65,14 @@ fn behind_router(dag: &mut Dag, mut stage: Vertex, route: Route, out: &mut Vec<V
 }
 
 /// Gives `source` an output for its own elements, and returns the stage that does the rest of its work on them.
-fn cut(dag: &mut Dag, source: &mut Vertex) -> Option<Vertex> {
+fn split_source(dag: &mut Dag, source: &mut Vertex) -> Option<Vertex> {
     let Op::Stage(environment, members) = &source.op else { return None };
     let (first, rest) = members.split_first()?;
     let ([read], Some(next)) = (&first.outputs[..], rest.iter().find(|member| member.call().is_some())) else {
         return None;
     };
-    let cut = dag.derive(read.collection, dag.collections[read.collection].coder);
-    let rejoin = Vertex { sides: Vec::new(), ..first.step("cut", Op::Identity(*environment), cut, read.collection) };
+    let split = dag.derive(read.collection, dag.collections[read.collection].coder);
+    let rejoin = Vertex { sides: Vec::new(), ..first.step("cut", Op::Identity(*environment), split, read.collection) };
     let tail = Vertex {
         id: rejoin.id.clone(),
         name: next.name.clone(),
@@ -81,6 +81,6 @@ fn cut(dag: &mut Dag, source: &mut Vertex) -> Option<Vertex> {
         sides: Vec::new(),
         outputs: source.outputs.clone(),
     };
-    source.outputs.push(Port::new(CUT, cut));
+    source.outputs.push(Port::new(SOURCE_SPLIT, split));
     Some(tail)
 }

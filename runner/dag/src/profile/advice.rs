@@ -1,4 +1,4 @@
-//! Works out from a profile where a stage should be cut, and which partial combines do not pay.
+//! Works out from a profile where to insert a shuffle into a stage, and which partial combines do not pay.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::{TRANSLATE, dag_after};
 
 /// The seconds that an SDK takes to encode an element and to decode it again, and more for each of its bytes.
 const CROSSING: [f64; 2] = [5e-6, 5e-9];
-/// A cut must leave at most this share of a stage's time, and save at least these seconds.
+/// An inserted shuffle must leave at most this share of a stage's time, and save at least these seconds.
 const LEFT: f64 = 0.8;
 const SAVED: f64 = 0.3;
 /// Where a transform emits fewer elements than this for each that it takes, there is no more to spread than before it.
@@ -38,17 +38,17 @@ impl Profile {
         // Passes only add collections, so these are those of both.
         let writers = plain.vertices.iter().flat_map(|it| it.outputs.iter().map(move |port| (port.collection, it)));
         let (writers, ordered) = (writers.collect(), needs_order(&plain));
-        let cuts = fused.vertices.iter().filter_map(|stage| self.cut(stage, &writers, &ordered));
+        let shuffles = fused.vertices.iter().filter_map(|stage| self.insert_shuffle(stage, &writers, &ordered));
         let combines = plain.vertices.iter().filter_map(|vertex| self.precombine(&plain, vertex));
         let apply = |Mark { transform, annotation: (key, value), reason }: Mark| {
             parts.transforms.get_mut(transform)?.annotations.insert(key.into(), value.to_owned().into());
             Some(reason)
         };
-        cuts.chain(combines).filter_map(apply).collect()
+        shuffles.chain(combines).filter_map(apply).collect()
     }
 
     /// The best place at which to hand the rest of a stage's work to all slots.
-    fn cut<'a>(
+    fn insert_shuffle<'a>(
         &self,
         stage: &Vertex,
         writers: &HashMap<CollectionId, &'a Vertex>,
@@ -57,7 +57,7 @@ impl Profile {
         let Op::Stage(_, members) = &stage.op else { return None };
         let seconds = |member: &Vertex| self.transforms.get(&member.name).map_or(0.0, |it| it.seconds);
         let (slots, total) = (self.slots as f64, members.iter().map(seconds).sum::<f64>());
-        // If the run had the cut already, this is the width of what came before it, which is the same.
+        // If the run had the shuffle already, this is the width of what came before it, which is the same.
         let width = self.transforms.get(&stage.name)?.width?.clamp(1.0, slots.max(1.0));
         let mut behind = HashMap::<CollectionId, f64>::new();
         for member in members.iter().rev() {
