@@ -13,11 +13,12 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::backoff::Backoff;
 use crate::invocation::{self, Arrival};
-use crate::pool::{Backoff, Rounds};
+use crate::warming::Rounds;
 use crate::{Cloud, Function, Notice, cloud};
 
-/// The same trouble is reported no more often.
+/// The same failure is reported no more often.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
 enum Phase {

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::fleet::{Bill, Fleet};
 use crate::rentals::Rentals;
-use crate::{Cloud, Controller, Decision, Function, Policy, Sample, Yard};
+use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 
 /// How often a function that did not answer is asked again.
 const ASK_EVERY: Duration = Duration::from_secs(5);
@@ -33,15 +33,6 @@ pub struct Limits {
     pub recovery_deadline: f64,
 }
 
-/// What a job's user is told.
-#[allow(missing_docs)]
-pub enum Notice {
-    /// How many functions or VMs it wants now, and why.
-    Decision(String),
-    News(String),
-    Warning(String),
-}
-
 /// A job to scale.
 pub struct Scaled {
     /// Its id.
@@ -49,7 +40,7 @@ pub struct Scaled {
     /// Where its functions come from, if it has any.
     pub cloud: Option<Arc<Cloud>>,
     /// The same for VMs.
-    pub yard: Option<Arc<Yard>>,
+    pub vm_pool: Option<Arc<VmPool>>,
     /// Each environment that offloads, with the function for it if one has answered.
     pub workloads: Vec<(EnvironmentId, Environment, Workload, Option<Function>)>,
     /// Where they join the job.
@@ -111,7 +102,7 @@ pub async fn scale(mut job: Scaled) {
     let mut finding: FuturesUnordered<_> = workloads.into_iter().map(|each| job.scaler(each)).collect();
     let (mut scalers, mut loads, start) = (Vec::<Scaler>::new(), job.functions.loads(), Instant::now());
     let (mut reported_at, mut offloaded, mut awaits_first) = (start, 0, true);
-    let mut rentals = job.yard.clone().map(|yard| Rentals::new(yard, job.id.clone(), job.limits.max_vms));
+    let mut rentals = job.vm_pool.clone().map(|vm_pool| Rentals::new(vm_pool, job.id.clone(), job.limits.max_vms));
     loop {
         let arrivals = poll_fn(|context| {
             let ready = fleets(&mut scalers).map(|fleet| fleet.poll_arrivals(context, &job.tell));
@@ -167,7 +158,7 @@ impl Scaled {
         (id, environment, workload, mut found): (EnvironmentId, Environment, Workload, Option<Function>),
     ) -> Scaler {
         let Some(cloud) = &self.cloud else {
-            let most = self.yard.as_ref().map_or(0, |yard| yard.slots.saturating_mul(self.limits.max_vms));
+            let most = self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.slots.saturating_mul(self.limits.max_vms));
             return Scaler::new(id, self.policy(most, 0), None);
         };
         let mut complaint = String::new();

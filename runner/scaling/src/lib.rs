@@ -1,20 +1,24 @@
 //! Decides how many functions and VMs a job has, and gets them.
 //!
-//! The [`Controller`] says how much help a job needs, and the [`Broker`] how much of that should be VMs. Both are the
-//! decision alone, with no clock and no I/O. [`scale`] feeds them the load of a running job, and gets what they ask for.
+//! The [`Controller`] says how much help a job needs, and the [`RentalPolicy`] how much of that should be VMs. Both
+//! are the decision alone, with no clock and no I/O. [`scale`] feeds them the load of a running job, and gets what they
+//! ask for.
 
-mod broker;
+mod backoff;
 mod cloud;
 mod controller;
 mod fleet;
 mod invocation;
 mod job;
-mod pool;
+mod notice;
+mod rental_policy;
 mod rentals;
-mod yard;
+mod vm_pool;
+mod warming;
 
-pub use broker::{Broker, Terms};
 pub use cloud::{Cloud, Function, Unserved};
 pub use controller::{Controller, Decision, Policy, Sample};
-pub use job::{Limits, Notice, Scaled, scale};
-pub use yard::Yard;
+pub use job::{Limits, Scaled, scale};
+pub use notice::Notice;
+pub use rental_policy::{RentalPolicy, Terms};
+pub use vm_pool::VmPool;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Broker, Notice, Terms, Yard};
+use crate::{Notice, RentalPolicy, Terms, VmPool};
 
 /// How long a VM has to boot and to join.
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
@@ -24,9 +24,9 @@ struct Vm {
 
 /// Dropping it gives them all back.
 pub(crate) struct Rentals {
-    yard: Arc<Yard>,
+    vm_pool: Arc<VmPool>,
     job: String,
-    broker: Broker,
+    policy: RentalPolicy,
     terms: Terms,
     wanted: usize,
     /// Oldest first.
@@ -38,9 +38,9 @@ pub(crate) struct Rentals {
 }
 
 /// Has the VM swept away, however its task ends.
-struct Held(Option<Rental>, Arc<Yard>);
+struct ReturnOnDrop(Option<Rental>, Arc<VmPool>);
 
-impl Drop for Held {
+impl Drop for ReturnOnDrop {
     fn drop(&mut self) {
         self.0 = None;
         self.1.returned.notify_one();
@@ -48,16 +48,17 @@ impl Drop for Held {
 }
 
 impl Rentals {
-    pub fn new(yard: Arc<Yard>, job: String, most: usize) -> Self {
-        let (terms, now) = (Terms { slots: yard.slots, price: yard.dollars_per_hour / 3600.0, most }, Instant::now());
-        let (broker, retry) = (Broker::new(terms), (now, RETRY.0));
-        Self { yard, job, broker, terms, wanted: 0, vms: Vec::new(), retry, since: now, billed_to: now }
+    pub fn new(vm_pool: Arc<VmPool>, job: String, most: usize) -> Self {
+        let (terms, now) =
+            (Terms { slots: vm_pool.slots, price: vm_pool.dollars_per_hour / 3600.0, most }, Instant::now());
+        let (policy, retry) = (RentalPolicy::new(terms), (now, RETRY.0));
+        Self { vm_pool, job, policy, terms, wanted: 0, vms: Vec::new(), retry, since: now, billed_to: now }
     }
 
-    /// Starts or gives back VMs, for a job that needs `slots` of help. See [`Broker::decide`].
+    /// Starts or gives back VMs, for a job that needs `slots` of help. See [`RentalPolicy::decide`].
     pub fn steer(&mut self, slots: f64, rival: Option<f64>, tell: &dyn Fn(Notice)) {
         let now = Instant::now();
-        let wanted = self.broker.decide((now - self.since).as_secs_f64(), slots, rival);
+        let wanted = self.policy.decide((now - self.since).as_secs_f64(), slots, rival);
         let before = std::mem::replace(&mut self.wanted, wanted);
         if wanted != before {
             let reason = match rival {
@@ -65,7 +66,7 @@ impl Rentals {
                 None if wanted > before => "the job needs help, and has no functions",
                 _ => "they no longer pay",
             };
-            let dollars = wanted as f64 * self.yard.dollars_per_hour;
+            let dollars = wanted as f64 * self.vm_pool.dollars_per_hour;
             tell(Notice::Decision(format!(
                 "Going from {before} to {wanted} VMs: {reason}. These cost ${dollars:.2} an hour."
             )));
@@ -84,11 +85,13 @@ impl Rentals {
         let kept: Vec<_> = self.vms.iter().filter(|vm| !vm.unwanted.is_cancelled()).collect();
         kept.iter().skip(wanted).for_each(|vm| vm.unwanted.cancel());
         for _ in (kept.len()..wanted).filter(|_| now >= self.retry.0) {
-            let (held, unwanted) =
-                (Held(Some(self.yard.roster.rent(&self.job)), self.yard.clone()), CancellationToken::new());
+            let (guard, unwanted) = (
+                ReturnOnDrop(Some(self.vm_pool.roster.rent(&self.job)), self.vm_pool.clone()),
+                CancellationToken::new(),
+            );
             self.vms.push(Vm {
                 unwanted: unwanted.clone(),
-                task: AbortOnDropHandle::new(tokio::spawn(keep(held, unwanted))),
+                task: AbortOnDropHandle::new(tokio::spawn(keep(guard, unwanted))),
             });
         }
     }
@@ -103,9 +106,9 @@ impl Rentals {
 }
 
 /// From the launch of a VM until it holds nothing of the job.
-async fn keep(held: Held, unwanted: CancellationToken) -> Result<(), String> {
-    let Held(Some(rental), yard) = &held else { return Ok(()) };
-    yard.launch(rental).await?;
+async fn keep(guard: ReturnOnDrop, unwanted: CancellationToken) -> Result<(), String> {
+    let ReturnOnDrop(Some(rental), vm_pool) = &guard else { return Ok(()) };
+    vm_pool.launch(rental).await?;
     let serve = async {
         timeout(BOOT_PATIENCE, rental.joined()).await.map_err(|_| {
             format!(

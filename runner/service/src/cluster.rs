@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use sponge_cluster::Roster;
 use sponge_link::ClusterKey;
-use sponge_scaling::Yard;
+use sponge_scaling::VmPool;
 
 use crate::access::create_secret;
 use crate::cloud::price;
@@ -51,7 +51,7 @@ pub struct ClusterArgs {
 #[derive(Clone, Default)]
 pub struct Cluster {
     pub roster: Option<Arc<Roster>>,
-    pub yard: Option<Arc<Yard>>,
+    pub vm_pool: Option<Arc<VmPool>>,
 }
 
 impl ClusterArgs {
@@ -61,7 +61,7 @@ impl ClusterArgs {
         let roster = Roster::bind(&listen, own_key(&key)?).await;
         let roster = roster.with_context(|| format!("cannot listen for workers on {listen}"))?;
         if self.ec2_template.is_empty() {
-            return Ok(Cluster { roster: Some(roster), yard: None });
+            return Ok(Cluster { roster: Some(roster), vm_pool: None });
         }
         let is_known = self.worker_address.is_some() || !roster.address.ip().is_unspecified();
         ensure!(is_known, "new VMs cannot dial {listen}; say what they can with --worker-address");
@@ -75,7 +75,7 @@ impl ClusterArgs {
         let provider = ec2::provider(endpoint, self.ec2_template, tag, self.vm_setup.map(read).transpose()?).await?;
         let slots = usize::from(self.vm_slots.get());
         let dollars_per_hour = self.vm_price.unwrap_or(DOLLARS_PER_CORE_HOUR * slots as f64);
-        let yard = Yard {
+        let vm_pool = VmPool {
             provider,
             roster: roster.clone(),
             coordinator,
@@ -83,7 +83,7 @@ impl ClusterArgs {
             dollars_per_hour,
             returned: Default::default(),
         };
-        Ok(Cluster { roster: Some(roster), yard: Some(Arc::new(yard)) })
+        Ok(Cluster { roster: Some(roster), vm_pool: Some(Arc::new(vm_pool)) })
     }
 }
 

@@ -7,7 +7,7 @@ use sponge_engine::Functions;
 use sponge_link::Workload;
 use sponge_plan::{EnvironmentId, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
-use sponge_scaling::{Cloud, Function, Notice, Scaled, Unserved, Yard};
+use sponge_scaling::{Cloud, Function, Notice, Scaled, Unserved, VmPool};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::execution::log;
@@ -21,7 +21,7 @@ const CHECK_WITHIN: Duration = Duration::from_secs(15);
 /// What a job that was planned with routers will scale with.
 pub struct Offload {
     cloud: Option<Arc<Cloud>>,
-    yard: Option<Arc<Yard>>,
+    vm_pool: Option<Arc<VmPool>>,
     /// The environments with routers, each with its function if that has answered.
     functions: Vec<(EnvironmentId, Option<Function>)>,
 }
@@ -36,13 +36,13 @@ impl Offload {
         let routed = (0..plan.environments.len()).filter(|id| !plan.offloadable(*id).is_empty());
         Self {
             cloud: resources.cloud.clone().filter(|_| options.limits.max_functions > 0),
-            yard: resources.cluster.yard.clone().filter(|_| options.limits.max_vms > 0),
+            vm_pool: resources.cluster.vm_pool.clone().filter(|_| options.limits.max_vms > 0),
             functions: routed.map(|id| (id, None)).collect(),
         }
     }
 
     fn has_source(&self) -> bool {
-        self.cloud.is_some() || self.yard.is_some()
+        self.cloud.is_some() || self.vm_pool.is_some()
     }
 
     /// Fails if the functions have all answered, and none can run an environment. Without this, the job asks as it runs.
@@ -76,7 +76,7 @@ impl Offload {
         let scaled = Scaled {
             id: job.id.clone(),
             cloud: self.cloud,
-            yard: self.yard,
+            vm_pool: self.vm_pool,
             workloads,
             functions: functions.clone(),
             limits: options.limits,

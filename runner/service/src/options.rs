@@ -339,7 +339,7 @@ fn renames(options: &Struct) -> Result<Renames, String> {
 pub fn descriptors(resources: &Resources) -> Vec<PipelineOptionDescriptor> {
     let has = [
         (MAX_FUNCTIONS.name, resources.cloud.is_some()),
-        (MAX_VMS.name, resources.cluster.yard.is_some()),
+        (MAX_VMS.name, resources.cluster.vm_pool.is_some()),
         (MAX_SLOTS.name, resources.cluster.roster.is_some()),
     ];
     let mut all = every_descriptor();

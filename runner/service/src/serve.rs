@@ -113,7 +113,8 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
         // A client that has started the service may have read its one line and closed the pipe.
         _ = writeln!(std::io::stdout(), "Taking workers on {}", roster.address);
     }
-    let tended = cluster.yard.clone().map(|yard| tokio::spawn(async move { yard.tend(complain).await }));
+    let sweeper =
+        cluster.vm_pool.clone().map(|vm_pool| tokio::spawn(async move { vm_pool.keep_sweeping(complain).await }));
 
     let (closed, (routes, health)) = (CancellationToken::new(), grpc_routes(&registry, &access).await?);
     tracing::info!(address = %listener.address, tls = access.has_tls(), token = access.has_token(), "service listens");
@@ -136,9 +137,9 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
     health.set_not_serving::<JobServiceServer<Api>>().await;
     registry.close().await;
     closed.cancel();
-    if let Some((yard, tended)) = cluster.yard.zip(tended) {
-        tended.abort();
-        if let Ok(Err(cause)) = tokio::time::timeout(LAST_SWEEP, yard.sweep()).await {
+    if let Some((vm_pool, sweeper)) = cluster.vm_pool.zip(sweeper) {
+        sweeper.abort();
+        if let Ok(Err(cause)) = tokio::time::timeout(LAST_SWEEP, vm_pool.sweep()).await {
             complain(&cause);
         }
     }

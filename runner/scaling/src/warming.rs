@@ -1,4 +1,4 @@
-//! When to warm sandboxes, and when to try a cloud again that has failed.
+//! When to warm sandboxes.
 //!
 //! Lambda bills an invocation for as long as it is open, but not a frozen sandbox. So the pool is warmed in rounds:
 //! as many invocations as it should have sandboxes are open at once, and all are released when the last is ready.
@@ -11,8 +11,6 @@ use tokio::time::Instant;
 const REFRESH_EVERY: Duration = Duration::from_secs(180);
 /// How soon a round follows the loss of a sandbox, or a round that fell short.
 const REPAIR_AFTER: Duration = Duration::from_secs(20);
-/// The pause after a failed invocation, at first and at most.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
 
 pub(crate) struct Rounds {
     next_at: Instant,
@@ -36,29 +34,5 @@ impl Rounds {
 
     pub fn on_loss(&mut self, now: Instant) {
         self.next_at = self.next_at.min(now + REPAIR_AFTER);
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Backoff {
-    pause: Duration,
-    until: Option<Instant>,
-}
-
-impl Backoff {
-    pub fn allows(&self, now: Instant) -> bool {
-        self.until.is_none_or(|until| now >= until)
-    }
-
-    /// Invocations that fail together count once.
-    pub fn on_failure(&mut self, now: Instant) {
-        if self.allows(now) {
-            self.pause = (2 * self.pause).clamp(PAUSES.0, PAUSES.1);
-            self.until = Some(now + self.pause);
-        }
-    }
-
-    pub fn on_success(&mut self) {
-        self.pause = Duration::ZERO;
     }
 }

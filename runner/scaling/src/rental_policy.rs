@@ -22,7 +22,7 @@ pub struct Terms {
 
 /// Turns the help that a job needs into a number of VMs.
 #[derive(Debug)]
-pub struct Broker {
+pub struct RentalPolicy {
     terms: Terms,
     at: Option<f64>,
     /// When each VM was asked for.
@@ -31,7 +31,7 @@ pub struct Broker {
     regrets: Vec<f64>,
 }
 
-impl Broker {
+impl RentalPolicy {
     /// One that asks for no VMs yet.
     pub fn new(terms: Terms) -> Self {
         Self { terms, at: None, rented: Vec::new(), regrets: Vec::new() }
@@ -77,8 +77,8 @@ mod tests {
 
     /// The seconds at which the number of VMs changes, and to what.
     fn changes(rival: Option<f64>, need: impl Fn(u32) -> f64) -> Vec<(u32, usize)> {
-        let mut broker = Broker::new(TERMS);
-        let mut counts: Vec<_> = (0..1000).map(|now| (now, broker.decide(now.into(), need(now), rival))).collect();
+        let mut policy = RentalPolicy::new(TERMS);
+        let mut counts: Vec<_> = (0..1000).map(|now| (now, policy.decide(now.into(), need(now), rival))).collect();
         counts.dedup_by_key(|(_, vms)| *vms);
         counts.split_off(1)
     }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 /// A provider of VMs, and the roster that their workers join.
-pub struct Yard {
+pub struct VmPool {
     /// Where they come from.
     pub provider: Arc<dyn Machines>,
     /// Where they join.
@@ -26,7 +26,7 @@ pub struct Yard {
     pub returned: Notify,
 }
 
-impl Yard {
+impl VmPool {
     pub(crate) async fn launch(&self, rental: &Rental) -> Result<(), String> {
         let (name, coordinator) = (rental.machine.clone(), self.coordinator.clone());
         self.provider.launch(&Boot { name, coordinator, key: self.roster.key.reveal(), slots: self.slots }).await
@@ -41,13 +41,13 @@ impl Yard {
         result
     }
 
-    /// Sweeps now and then, and whenever a VM is given back. Complains once of each trouble.
-    pub async fn tend(&self, complain: impl Fn(&str)) {
+    /// Sweeps now and then, and whenever a VM is given back. Complains once of each failure.
+    pub async fn keep_sweeping(&self, complain: impl Fn(&str)) {
         let mut last = None;
         loop {
-            let trouble = self.sweep().await.err();
-            trouble.iter().filter(|_| trouble != last).for_each(|cause| complain(cause));
-            last = trouble;
+            let failure = self.sweep().await.err();
+            failure.iter().filter(|_| failure != last).for_each(|cause| complain(cause));
+            last = failure;
             _ = timeout(SWEEP_EVERY, self.returned.notified()).await;
         }
     }
