@@ -1,11 +1,9 @@
 //! The part of Lambda's public API that Sponge calls.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -17,12 +15,13 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::invocation::{self, Answer};
+use crate::invocation;
 use crate::ledger::Outcome;
+use crate::payload::{MAX_PAYLOAD, read};
 use crate::pool::{Pool, Throttle};
+use crate::runtime_api::Answer;
 use crate::{FUNCTION, FUNCTION_ARN};
 
-pub(crate) const MAX_PAYLOAD: usize = 6 << 20;
 const MAX_EVENT_PAYLOAD: usize = 1 << 20;
 
 pub(crate) fn routes() -> Router<Arc<Pool>> {
@@ -79,19 +78,6 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// The body, or `None` if it is over the limit. Reads it all either way, since a client may not listen until then.
-pub(crate) async fn read(mut body: Body, limit: usize) -> Result<Option<Bytes>, axum::Error> {
-    let mut kept = Some(Vec::new());
-    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
-        let data = frame?.into_data().unwrap_or_default();
-        kept = kept.filter(|kept| kept.len() + data.len() <= limit);
-        if let Some(kept) = &mut kept {
-            kept.extend_from_slice(&data);
-        }
-    }
-    Ok(kept.map(Bytes::from))
-}
-
 fn reach(pool: &Pool, name: &str) -> Result<(), Refusal> {
     if pool.faults.lock().unavailable {
         return Err(Refusal::Unavailable);
@@ -144,12 +130,12 @@ async fn dispatch(pool: &Arc<Pool>, request: &str, payload: &Bytes) -> Result<on
     if faults.invoke_delay > 0.0 {
         sleep(Duration::from_secs_f64(faults.invoke_delay)).await;
     }
-    let mut seats = vec![pool.admit()?];
+    let mut slots = vec![pool.admit()?];
     if faults.duplicate {
-        seats.extend(pool.admit());
+        slots.extend(pool.admit());
     }
     let mut answers: Vec<_> =
-        seats.into_iter().map(|seat| invocation::start(pool, seat, request, payload.clone())).collect();
+        slots.into_iter().map(|slot| invocation::start(pool, slot, request, payload.clone())).collect();
     Ok(answers.swap_remove(fastrand::usize(..answers.len())))
 }
 

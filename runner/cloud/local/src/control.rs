@@ -1,80 +1,33 @@
 //! The stand-in's own routes, for watching it and for injecting faults.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use bytes::Bytes;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::ec2::Blow;
+use crate::ec2::{Ec2, VmFault};
+use crate::faults::{Faults, Strike};
 use crate::pool::Pool;
 use crate::settings::{MAX_SECONDS, within};
-use crate::{is_loopback, split_address};
 
-/// The faults that stand until they are replaced.
-#[derive(Clone, Copy, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Faults {
-    pub unavailable: bool,
-    pub throttle: bool,
-    pub duplicate: bool,
-    pub no_capacity: bool,
-    pub invoke_delay: f64,
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Kind {
-    Kill,
-    Freeze,
-    Slow,
-    Timeout,
-}
-
-/// A fault that hits one sandbox, once.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Strike {
-    pub kind: Kind,
-    seconds: Option<f64>,
-    pub sandbox: Option<u64>,
-}
-
-impl Strike {
-    pub fn duration(&self) -> Duration {
-        Duration::from_secs_f64(self.seconds.unwrap_or(3.0))
-    }
-}
-
-pub(crate) fn routes() -> Router<Arc<Pool>> {
+pub(crate) fn routes(ec2: Arc<Ec2>) -> Router<Arc<Pool>> {
+    let vms = Router::new()
+        .route("/sponge/vms", get(async |State(ec2): State<Arc<Ec2>>| Json(ec2.vms.listings())))
+        .route("/sponge/vms/strike", post(strike_vm))
+        .with_state(ec2);
     Router::new()
         .route("/sponge/sandboxes", get(async |State(pool): State<Arc<Pool>>| Json(pool.listings())))
         .route("/sponge/invocations", get(async |State(pool): State<Arc<Pool>>| Json(pool.ledger.lock().lines())))
         .route("/sponge/faults", put(faults))
         .route("/sponge/strike", post(strike))
-        .route("/sponge/vms", get(async |State(pool): State<Arc<Pool>>| Json(pool.vms.listings())))
-        .route("/sponge/vms/strike", post(strike_vm))
-}
-
-/// A browser reaches loopback too, but it names the page's origin, or the page's host if that was pointed here.
-pub(crate) async fn refuse_web_pages(request: Request, next: Next) -> Response {
-    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let cause = if !is_loopback(split_address(host).map_or(host.trim_matches(['[', ']']), |(host, _)| host)) {
-        format!("The Host header must name loopback, not {host:?}")
-    } else if request.headers().contains_key(header::ORIGIN) {
-        "A request with an Origin header is refused".to_owned()
-    } else {
-        return next.run(request).await;
-    };
-    BadRequest(cause).into_response()
+        .merge(vms)
 }
 
 struct BadRequest(String);
@@ -117,9 +70,9 @@ async fn strike(State(pool): State<Arc<Pool>>, headers: HeaderMap, body: Bytes) 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct VmStrike {
-    kind: Blow,
+    kind: VmFault,
 }
 
-async fn strike_vm(State(pool): State<Arc<Pool>>, headers: HeaderMap, body: Bytes) -> Result<Json<Value>, BadRequest> {
-    Ok(Json(json!({"vm": pool.vms.strike(parse::<VmStrike>(&headers, &body)?.kind)})))
+async fn strike_vm(State(ec2): State<Arc<Ec2>>, headers: HeaderMap, body: Bytes) -> Result<Json<Value>, BadRequest> {
+    Ok(Json(json!({"vm": ec2.vms.strike(parse::<VmStrike>(&headers, &body)?.kind)})))
 }

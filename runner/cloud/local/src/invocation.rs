@@ -1,4 +1,4 @@
-//! One invocation, from its seat to its answer.
+//! One invocation, from its slot to its answer.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::control::Kind;
+use crate::faults::Kind;
 use crate::ledger::{Outcome, since_epoch};
-use crate::pool::{Listing, Phase, Pool, Seat};
+use crate::pool::{Listing, Phase, Pool, Slot};
 use crate::relay;
-use crate::runtime_api::{Call, Event};
+use crate::runtime_api::{Answer, Call, Event};
 use crate::sandbox::Sandbox;
 
 /// Initialization that takes longer counts against the time limit.
@@ -26,20 +25,8 @@ const SETTLING: Duration = Duration::from_secs(1);
 const SLOW_RUNNING: Duration = Duration::from_millis(10);
 const SLOW_STOPPED: Duration = Duration::from_millis(90);
 
-#[derive(Clone)]
-pub(crate) struct Answer {
-    pub outcome: Outcome,
-    pub body: Bytes,
-}
-
-impl Answer {
-    pub fn failure(outcome: Outcome, kind: &str, message: &str) -> Self {
-        Self { outcome, body: json!({"errorType": kind, "errorMessage": message}).to_string().into() }
-    }
-}
-
 /// Runs it to its end, whether or not anyone waits. There is no answer if the stand-in stops first.
-pub(crate) fn start(pool: &Arc<Pool>, seat: Seat, request: &str, payload: Bytes) -> oneshot::Receiver<Answer> {
+pub(crate) fn start(pool: &Arc<Pool>, slot: Slot, request: &str, payload: Bytes) -> oneshot::Receiver<Answer> {
     let (caller, answer) = oneshot::channel();
     let invocation = Invocation {
         pool: pool.clone(),
@@ -48,7 +35,7 @@ pub(crate) fn start(pool: &Arc<Pool>, seat: Seat, request: &str, payload: Bytes)
         answer: None,
         landed: None,
     };
-    pool.tasks.spawn(invocation.run(seat, payload));
+    pool.tasks.spawn(invocation.run(slot, payload));
     answer
 }
 
@@ -63,19 +50,19 @@ struct Invocation {
 }
 
 impl Invocation {
-    async fn run(mut self, mut seat: Seat, payload: Bytes) {
+    async fn run(mut self, mut slot: Slot, payload: Bytes) {
         let pool = self.pool.clone();
-        let line = pool.ledger.lock().open(seat.id, seat.sandbox.is_none());
-        let ending = pool.closed.run_until_cancelled(self.attend(&mut seat, payload)).await;
+        let line = pool.ledger.lock().open(slot.id, slot.sandbox.is_none());
+        let ending = pool.closed.run_until_cancelled(self.attend(&mut slot, payload)).await;
         let ending = ending.filter(|_| !pool.closed.is_cancelled());
-        if let Some(sandbox) = seat.sandbox.take_if(|_| !matches!(ending, Some(Ok(_)))) {
+        if let Some(sandbox) = slot.sandbox.take_if(|_| !matches!(ending, Some(Ok(_)))) {
             sandbox.end().await;
         }
         let Some(Ok(answer) | Err(answer)) = ending else { return };
         // What befalls a runtime after it has answered does not change the answer.
         let answer = self.answer.unwrap_or(answer);
         pool.ledger.lock().close(line, answer.outcome);
-        pool.release(seat);
+        pool.release(slot);
         if let Some(landed) = self.landed {
             let _ = landed.send(());
         }
@@ -85,10 +72,10 @@ impl Invocation {
     }
 
     /// `Ok` leaves the sandbox frozen and fit for reuse.
-    async fn attend(&mut self, seat: &mut Seat, payload: Bytes) -> Result<Answer, Answer> {
+    async fn attend(&mut self, slot: &mut Slot, payload: Bytes) -> Result<Answer, Answer> {
         let pool = self.pool.clone();
-        let (id, cold) = (seat.id, seat.sandbox.is_none());
-        let sandbox = self.occupy(seat).await.map_err(|error| self.crash("Runtime.InvalidEntrypoint", error))?;
+        let (id, cold) = (slot.id, slot.sandbox.is_none());
+        let sandbox = self.occupy(slot).await.map_err(|error| self.crash("Runtime.InvalidEntrypoint", error))?;
         let (payload, _relay) = relay::interpose(payload, pool.settings.bandwidth_mbps)
             .await
             .map_err(|error| self.crash("Sandbox.Failure", format!("Cannot open a relay: {error}")))?;
@@ -98,10 +85,10 @@ impl Invocation {
         let list = |state| pool.list(Listing { id, pid, state, strikes: sender.clone() });
         let limit = Duration::from_secs_f64(pool.settings.time_limit);
         let mut deadline = Instant::now() + limit;
-        let mut hold = None;
+        let mut suspension = None;
         if cold {
             let delay = Duration::from_secs_f64(pool.settings.cold_start);
-            hold = Some(Hold::begin(sandbox, delay, false));
+            suspension = Some(Suspension::begin(sandbox, delay, false));
             deadline += delay + INIT_LIMIT;
             list(Phase::Starting);
         } else {
@@ -119,7 +106,7 @@ impl Invocation {
                 let deadline_ms = (since_epoch() + (deadline - Instant::now())).as_millis();
                 let _ = waiting.send(Event { request: self.request.clone(), deadline_ms, payload: payload.clone() });
             }
-            let wake = hold.as_ref().map(|hold| hold.wake);
+            let wake = suspension.as_ref().map(|suspension| suspension.wake);
             tokio::select! {
                 // A runtime may answer and exit at once.
                 biased;
@@ -145,7 +132,7 @@ impl Invocation {
                 status = sandbox.child.wait() => return Err(self.exit(status)),
                 Some((strike, landed)) = strikes.recv() => {
                     if let Kind::Freeze | Kind::Slow = strike.kind {
-                        hold = Some(Hold::begin(sandbox, strike.duration(), strike.kind == Kind::Slow));
+                        suspension = Some(Suspension::begin(sandbox, strike.duration(), strike.kind == Kind::Slow));
                         let _ = landed.send(());
                     } else {
                         self.landed = Some(landed);
@@ -154,7 +141,7 @@ impl Invocation {
                     }
                 }
                 () = sleep_until(wake.unwrap_or(deadline)), if wake.is_some() => {
-                    hold = hold.and_then(|hold| hold.step(sandbox));
+                    suspension = suspension.and_then(|suspension| suspension.step(sandbox));
                 }
                 () = sleep_until(settled.unwrap_or(deadline)), if settled.is_some() => {
                     settled = None;
@@ -166,16 +153,16 @@ impl Invocation {
         }
     }
 
-    /// The seat's sandbox, started if need be.
-    async fn occupy<'a>(&self, seat: &'a mut Seat) -> io::Result<&'a mut Sandbox> {
-        let Pool { settings, keeper, .. } = &*self.pool;
-        let folder = seat.folder.take().map_or_else(|| keeper.folder(), Ok)?;
-        let folder = seat.folder.insert(folder);
-        let sandbox = match seat.sandbox.take() {
+    /// The slot's sandbox, started if need be.
+    async fn occupy<'a>(&self, slot: &'a mut Slot) -> io::Result<&'a mut Sandbox> {
+        let Pool { settings, reaper, .. } = &*self.pool;
+        let folder = slot.folder.take().map_or_else(|| reaper.folder(), Ok)?;
+        let folder = slot.folder.insert(folder);
+        let sandbox = match slot.sandbox.take() {
             Some(sandbox) => sandbox,
-            None => Sandbox::start(seat.id, folder.path(), settings, keeper.clone()).await?,
+            None => Sandbox::start(slot.id, folder.path(), settings, reaper.clone()).await?,
         };
-        Ok(seat.sandbox.insert(sandbox))
+        Ok(slot.sandbox.insert(sandbox))
     }
 
     fn timeout(&self) -> Answer {
@@ -200,12 +187,12 @@ impl Invocation {
 }
 
 /// A time in which a sandbox is stopped, throughout or for most of each cycle.
-struct Hold {
+struct Suspension {
     until: Instant,
     wake: Instant,
 }
 
-impl Hold {
+impl Suspension {
     fn begin(sandbox: &mut Sandbox, duration: Duration, cycling: bool) -> Self {
         sandbox.freeze();
         let now = Instant::now();

@@ -6,11 +6,14 @@
 mod api;
 mod control;
 mod ec2;
+mod faults;
+mod guard;
 mod invocation;
-mod keeper;
 mod ledger;
 mod listener;
+mod payload;
 mod pool;
+mod reaper;
 mod relay;
 mod runtime_api;
 mod sandbox;
@@ -25,6 +28,7 @@ use anyhow::{Context, ensure};
 use axum::serve::Listener;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::ec2::Ec2;
 use crate::listener::GuardedListener;
 use crate::pool::Pool;
 pub use crate::settings::Settings;
@@ -54,8 +58,9 @@ impl LocalCloud {
         let address = listener.local_addr()?;
 
         let pool = Pool::start(settings)?;
-        let routes = api::routes().merge(ec2::routes()).merge(control::routes());
-        let routes = routes.layer(axum::middleware::from_fn(control::refuse_web_pages)).with_state(pool.clone());
+        let ec2 = Arc::new(Ec2::new(pool.clone()));
+        let routes = api::routes().merge(ec2::routes(ec2.clone())).merge(control::routes(ec2));
+        let routes = routes.layer(axum::middleware::from_fn(guard::refuse_web_pages)).with_state(pool.clone());
         let closed = pool.closed.clone().cancelled_owned();
         let server = AbortOnDropHandle::new(tokio::spawn(async move {
             let _ = axum::serve(listener, routes).with_graceful_shutdown(closed).await;

@@ -14,10 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Settings;
-use crate::control::{Faults, Kind, Strike};
-use crate::ec2::Vms;
-use crate::keeper::Keeper;
+use crate::faults::{Faults, Kind, Strike};
 use crate::ledger::Ledger;
+use crate::reaper::Reaper;
 use crate::sandbox::Sandbox;
 use crate::tree::Pid;
 
@@ -50,7 +49,7 @@ pub(crate) struct Listing {
 }
 
 /// Where an invocation runs. It has no sandbox before a cold start, and no folder before its first.
-pub(crate) struct Seat {
+pub(crate) struct Slot {
     pub id: u64,
     pub sandbox: Option<Sandbox>,
     pub folder: Option<TempDir>,
@@ -58,10 +57,9 @@ pub(crate) struct Seat {
 
 pub(crate) struct Pool {
     pub settings: Settings,
-    pub keeper: Arc<Keeper>,
+    pub reaper: Arc<Reaper>,
     pub faults: Mutex<Faults>,
     pub ledger: Mutex<Ledger>,
-    pub vms: Vms,
     pub tasks: TaskTracker,
     pub closed: CancellationToken,
     state: Mutex<State>,
@@ -70,7 +68,7 @@ pub(crate) struct Pool {
 struct State {
     listings: BTreeMap<u64, Listing>,
     /// With the time of their last use, the latest last.
-    idle: Vec<(Seat, Instant)>,
+    idle: Vec<(Slot, Instant)>,
     running: usize,
     last_id: u64,
     scaling: ScalingRate,
@@ -81,10 +79,9 @@ impl Pool {
         let scaling = ScalingRate::new(Instant::now());
         let pool = Arc::new(Self {
             settings,
-            keeper: Arc::new(Keeper::start().context("Cannot set up the local cloud's folder and watchdog")?),
+            reaper: Arc::new(Reaper::start().context("Cannot set up the local cloud's folder and watchdog")?),
             faults: Mutex::default(),
             ledger: Mutex::default(),
-            vms: Vms::default(),
             tasks: TaskTracker::new(),
             closed: CancellationToken::new(),
             state: Mutex::new(State { listings: BTreeMap::new(), idle: Vec::new(), running: 0, last_id: 0, scaling }),
@@ -93,38 +90,38 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Gives the frozen sandbox that was used last, else a folder that one left behind, else an empty seat.
-    pub fn admit(&self) -> Result<Seat, Throttle> {
+    /// Gives the frozen sandbox that was used last, else a folder that one left behind, else an empty slot.
+    pub fn admit(&self) -> Result<Slot, Throttle> {
         let mut state = self.state.lock();
         if state.running >= self.settings.concurrency || self.faults.lock().throttle {
             return Err(Throttle::Concurrency);
         }
-        let warm = state.idle.iter_mut().rposition(|(seat, _)| seat.sandbox.as_mut().is_some_and(Sandbox::is_alive));
-        let seat = if let Some(index) = warm {
+        let warm = state.idle.iter_mut().rposition(|(slot, _)| slot.sandbox.as_mut().is_some_and(Sandbox::is_alive));
+        let slot = if let Some(index) = warm {
             state.idle.remove(index).0
         } else {
-            let spare = state.idle.iter().rposition(|(seat, _)| seat.sandbox.is_none());
+            let spare = state.idle.iter().rposition(|(slot, _)| slot.sandbox.is_none());
             if spare.is_none() && !state.scaling.take(Instant::now()) {
                 return Err(Throttle::ScalingRate);
             }
             state.last_id += 1;
             let folder = spare.and_then(|index| state.idle.remove(index).0.folder);
-            Seat { id: state.last_id, sandbox: None, folder }
+            Slot { id: state.last_id, sandbox: None, folder }
         };
         state.running += 1;
-        Ok(seat)
+        Ok(slot)
     }
 
     /// Takes back what `admit` gave, with its sandbox frozen or gone.
-    pub fn release(&self, seat: Seat) {
+    pub fn release(&self, slot: Slot) {
         let mut state = self.state.lock();
         state.running -= 1;
-        if seat.sandbox.is_none() {
-            state.listings.remove(&seat.id);
-        } else if let Some(listing) = state.listings.get_mut(&seat.id) {
+        if slot.sandbox.is_none() {
+            state.listings.remove(&slot.id);
+        } else if let Some(listing) = state.listings.get_mut(&slot.id) {
             listing.state = Phase::Frozen;
         }
-        state.idle.push((seat, Instant::now()));
+        state.idle.push((slot, Instant::now()));
     }
 
     pub fn list(&self, listing: Listing) {
@@ -150,7 +147,7 @@ impl Pool {
         let id = strike.sandbox.filter(|_| strike.kind == Kind::Kill)?;
         let sandbox = {
             let mut state = self.state.lock();
-            let sandbox = state.idle.iter_mut().find(|(seat, _)| seat.id == id)?.0.sandbox.take()?;
+            let sandbox = state.idle.iter_mut().find(|(slot, _)| slot.id == id)?.0.sandbox.take()?;
             state.listings.remove(&id);
             sandbox
         };
@@ -161,7 +158,7 @@ impl Pool {
     pub fn close(&self) {
         self.closed.cancel();
         self.tasks.close();
-        self.keeper.close();
+        self.reaper.close();
     }
 
     /// Ends the idle sandboxes that died or went unused for too long, and all of them once the pool closes.
@@ -172,13 +169,13 @@ impl Pool {
             let (mut sandboxes, mut folders) = (Vec::new(), Vec::new());
             {
                 let State { idle, listings, .. } = &mut *self.state.lock();
-                idle.retain_mut(|(seat, used)| {
+                idle.retain_mut(|(slot, used)| {
                     let expired = used.elapsed() >= limit || self.closed.is_cancelled();
-                    if let Some(sandbox) = seat.sandbox.take_if(|sandbox| expired || !sandbox.is_alive()) {
-                        listings.remove(&seat.id);
+                    if let Some(sandbox) = slot.sandbox.take_if(|sandbox| expired || !sandbox.is_alive()) {
+                        listings.remove(&slot.id);
                         sandboxes.push(sandbox);
                     }
-                    folders.extend(seat.folder.take_if(|_| expired));
+                    folders.extend(slot.folder.take_if(|_| expired));
                     !expired
                 });
             }

@@ -16,16 +16,28 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::FUNCTION_ARN;
-use crate::api::MAX_PAYLOAD;
-use crate::invocation::Answer;
 use crate::ledger::Outcome;
 use crate::listener::GuardedListener;
+use crate::payload::{self, MAX_PAYLOAD};
 
 /// An invocation, as the runtime gets it.
 pub(crate) struct Event {
     pub request: String,
     pub deadline_ms: u128,
     pub payload: Bytes,
+}
+
+/// How an invocation has ended, as its caller learns it.
+#[derive(Clone)]
+pub(crate) struct Answer {
+    pub outcome: Outcome,
+    pub body: Bytes,
+}
+
+impl Answer {
+    pub fn failure(outcome: Outcome, kind: &str, message: &str) -> Self {
+        Self { outcome, body: json!({"errorType": kind, "errorMessage": message}).to_string().into() }
+    }
 }
 
 pub(crate) enum Call {
@@ -56,7 +68,7 @@ impl RuntimeApi {
             .route("/2018-06-01/runtime/invocation/next", get(next))
             .route("/2018-06-01/runtime/invocation/{request}/{kind}", post(answer))
             .route("/2018-06-01/runtime/init/error", post(init_error))
-            .layer(axum::middleware::from_fn(crate::control::refuse_web_pages))
+            .layer(axum::middleware::from_fn(crate::guard::refuse_web_pages))
             .with_state(sender);
         let server = tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(Self { address, calls, _server: AbortOnDropHandle::new(server) })
@@ -82,7 +94,7 @@ async fn answer(State(calls): State<Calls>, Path((request, kind)): Path<(String,
         "error" => Outcome::Error,
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
-    let (answer, response) = match crate::api::read(body, MAX_PAYLOAD).await {
+    let (answer, response) = match payload::read(body, MAX_PAYLOAD).await {
         Ok(Some(body)) => (Answer { outcome, body }, accepted()),
         Ok(None) => {
             let message = format!("Response payload size exceeded maximum allowed payload size ({MAX_PAYLOAD} bytes).");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 
-use crate::keeper::Keeper;
+use crate::reaper::Reaper;
 use crate::runtime_api::{Event, RuntimeApi};
 use crate::tree::{self, Pid};
 use crate::{FUNCTION, Settings};
@@ -21,11 +21,11 @@ pub(crate) struct Sandbox {
     /// The runtime's open request for its next invocation.
     pub waiting: Option<oneshot::Sender<Event>>,
     stopped: Vec<Pid>,
-    keeper: Arc<Keeper>,
+    reaper: Arc<Reaper>,
 }
 
 impl Sandbox {
-    pub async fn start(id: u64, folder: &Path, settings: &Settings, keeper: Arc<Keeper>) -> io::Result<Self> {
+    pub async fn start(id: u64, folder: &Path, settings: &Settings, reaper: Arc<Reaper>) -> io::Result<Self> {
         let api = RuntimeApi::start().await?;
         let program = settings.bootstrap.as_ref().map_or_else(std::env::current_exe, std::path::absolute)?;
         let mut command = Command::new(&program);
@@ -46,8 +46,8 @@ impl Sandbox {
             .env("TMPDIR", folder)
             .stdin(Stdio::null())
             .stdout(io::stderr());
-        let (child, pid) = keeper.spawn(&mut command)?;
-        Ok(Self { pid, child, api, waiting: None, stopped: Vec::new(), keeper })
+        let (child, pid) = reaper.spawn(&mut command)?;
+        Ok(Self { pid, child, api, waiting: None, stopped: Vec::new(), reaper })
     }
 
     pub fn is_alive(&mut self) -> bool {
@@ -70,14 +70,14 @@ impl Sandbox {
 
     /// Kills its processes and reaps the bootstrap.
     pub async fn end(mut self) {
-        self.keeper.kill(self.pid);
+        self.reaper.kill(self.pid);
         let _ = self.child.wait().await;
     }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.keeper.kill(self.pid);
+        self.reaper.kill(self.pid);
     }
 }
 

@@ -14,7 +14,7 @@ use axum::routing::post;
 use bytes::Bytes;
 
 use self::vms::Vm;
-pub(crate) use self::vms::{Blow, Vms};
+pub(crate) use self::vms::{VmFault, Vms};
 use self::worker::Worker;
 use crate::pool::Pool;
 
@@ -48,20 +48,32 @@ impl Form {
     }
 }
 
-pub(crate) fn routes() -> Router<Arc<Pool>> {
-    Router::new().route("/", post(query))
+/// The stand-in's VMs, and the pool whose settings, faults and processes they share.
+pub(crate) struct Ec2 {
+    pool: Arc<Pool>,
+    pub vms: Vms,
 }
 
-async fn query(State(pool): State<Arc<Pool>>, body: Bytes) -> Response {
+impl Ec2 {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, vms: Vms::default() }
+    }
+}
+
+pub(crate) fn routes(ec2: Arc<Ec2>) -> Router<Arc<Pool>> {
+    Router::new().route("/", post(query)).with_state(ec2)
+}
+
+async fn query(State(ec2): State<Arc<Ec2>>, body: Bytes) -> Response {
     let form = Form(form_urlencoded::parse(&body).into_owned().collect());
     let action = form.get("Action").unwrap_or_default();
     let answer = match action {
-        _ if pool.faults.lock().unavailable => {
+        _ if ec2.pool.faults.lock().unavailable => {
             Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "Unavailable", "The server is overloaded".into()))
         }
-        "RunInstances" => run(&pool, &form),
-        "DescribeInstances" => describe(&pool.vms, &form),
-        "TerminateInstances" => terminate(&pool.vms, &form),
+        "RunInstances" => run(&ec2, &form),
+        "DescribeInstances" => describe(&ec2.vms, &form),
+        "TerminateInstances" => terminate(&ec2.vms, &form),
         _ => Err(invalid("InvalidAction", format!("The action {action} is not valid for this web service"))),
     };
     let (status, xml) = match answer {
@@ -74,21 +86,21 @@ async fn query(State(pool): State<Arc<Pool>>, body: Bytes) -> Response {
     (status, [(header::CONTENT_TYPE, "text/xml")], xml).into_response()
 }
 
-fn run(pool: &Arc<Pool>, form: &Form) -> Result<String, Refusal> {
+fn run(ec2: &Arc<Ec2>, form: &Form) -> Result<String, Refusal> {
     if [form.need("MinCount")?, form.need("MaxCount")?] != ["1"; 2] {
         return Err(invalid("InvalidParameterValue", "The stand-in starts one instance at a time"));
     }
     let worker = Worker::of(form.need("UserData")?).map_err(|cause| invalid("InvalidParameterValue", cause))?;
-    let (token, mut vms) = (form.need("ClientToken")?, pool.vms.0.lock());
+    let (token, mut vms) = (form.need("ClientToken")?, ec2.vms.0.lock());
     match vms.iter().find(|vm| vm.request.get("ClientToken") == Some(token)) {
         Some(vm) if vm.request == *form => Ok(reservation(vm)),
         Some(_) => Err(invalid("IdempotentParameterMismatch", "The token was used with other parameters")),
-        None if pool.faults.lock().no_capacity => {
+        None if ec2.pool.faults.lock().no_capacity => {
             let message = "We currently do not have sufficient capacity in the Availability Zone you requested";
             Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, "InsufficientInstanceCapacity", message.into()))
         }
         None => {
-            let vm = Vm::launch(pool, vms.len(), form.clone(), worker);
+            let vm = Vm::launch(ec2, vms.len(), form.clone(), worker);
             Ok(reservation(vms.push_mut(vm)))
         }
     }
@@ -118,7 +130,7 @@ fn terminate(vms: &Vms, form: &Form) -> Result<String, Refusal> {
         vms.iter().find(|vm| vm.id == id).ok_or_else(missing)
     };
     let found: Vec<_> = form.list("InstanceId", "").into_iter().map(find).collect::<Result<_, _>>()?;
-    found.iter().for_each(|vm| vm.suffer(Blow::Kill));
+    found.iter().for_each(|vm| vm.inject(VmFault::Kill));
     Ok(element(
         "instancesSet",
         &found.iter().map(|vm| element("item", &text("instanceId", &vm.id))).collect::<String>(),

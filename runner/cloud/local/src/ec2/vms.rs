@@ -8,10 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::Form;
 use super::worker::Worker;
+use super::{Ec2, Form};
 use crate::ledger::since_epoch;
-use crate::pool::Pool;
 use crate::tree::Pid;
 
 /// All that there have been, oldest first.
@@ -31,7 +30,7 @@ pub(super) struct Vm {
 /// A fault that hits one VM.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Blow {
+pub(crate) enum VmFault {
     Kill,
     /// It gets a Spot notice.
     Reclaim,
@@ -45,20 +44,20 @@ impl Vms {
     }
 
     /// Hits the oldest that runs, and returns its id.
-    pub fn strike(&self, blow: Blow) -> Option<String> {
-        self.0.lock().iter().find(|vm| vm.state() == "running").inspect(|vm| vm.suffer(blow)).map(|vm| vm.id.clone())
+    pub fn strike(&self, fault: VmFault) -> Option<String> {
+        self.0.lock().iter().find(|vm| vm.state() == "running").inspect(|vm| vm.inject(fault)).map(|vm| vm.id.clone())
     }
 }
 
 impl Vm {
     /// `index` is the place that it is about to get in the list.
-    pub fn launch(pool: &Arc<Pool>, index: usize, request: Form, worker: Worker) -> Self {
-        let (notice, terminated) = (CancellationToken::new(), pool.closed.child_token());
-        let (cloud, told, ended) = (pool.clone(), notice.clone(), terminated.clone());
-        pool.tasks.spawn(async move {
+    pub fn launch(ec2: &Arc<Ec2>, index: usize, request: Form, worker: Worker) -> Self {
+        let (notice, terminated) = (CancellationToken::new(), ec2.pool.closed.child_token());
+        let (cloud, told, ended) = (ec2.clone(), notice.clone(), terminated.clone());
+        ec2.pool.tasks.spawn(async move {
             let live = async {
-                tokio::time::sleep(Duration::from_secs_f64(cloud.settings.boot_time)).await;
-                worker.run(&cloud, told, |pid| cloud.vms.0.lock()[index].pid = Some(pid)).await
+                tokio::time::sleep(Duration::from_secs_f64(cloud.pool.settings.boot_time)).await;
+                worker.run(&cloud.pool, told, |pid| cloud.vms.0.lock()[index].pid = Some(pid)).await
             };
             if let Some(Err(error)) = ended.run_until_cancelled(live).await {
                 eprintln!("The local cloud cannot start a VM: {error}");
@@ -83,10 +82,10 @@ impl Vm {
         keys.into_iter().zip(values)
     }
 
-    pub fn suffer(&self, blow: Blow) {
-        match blow {
-            Blow::Kill => self.terminated.cancel(),
-            Blow::Reclaim => self.notice.cancel(),
+    pub fn inject(&self, fault: VmFault) {
+        match fault {
+            VmFault::Kill => self.terminated.cancel(),
+            VmFault::Reclaim => self.notice.cancel(),
         }
     }
 }

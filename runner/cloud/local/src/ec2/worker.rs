@@ -13,9 +13,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use crate::keeper::Keeper;
 use crate::listener::GuardedListener;
 use crate::pool::Pool;
+use crate::reaper::Reaper;
 use crate::sandbox::without_aws;
 use crate::tree::Pid;
 use crate::{is_loopback, split_address};
@@ -28,7 +28,7 @@ pub(super) struct Worker {
 }
 
 /// Kills a worker and its SDKs when it is dropped.
-struct Running<'a>(&'a Keeper, Pid);
+struct Running<'a>(&'a Reaper, Pid);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
@@ -54,8 +54,8 @@ impl Worker {
 
     /// Until the worker ends. It has instance metadata of its own, which tell of the `notice`.
     pub async fn run(self, pool: &Pool, notice: CancellationToken, started: impl FnOnce(Pid)) -> io::Result<()> {
-        let (keeper, program) = (&*pool.keeper, pool.settings.vm_program.as_ref());
-        let (listener, folder) = (GuardedListener::bind("127.0.0.1:0").await?, keeper.folder()?);
+        let (reaper, program) = (&*pool.reaper, pool.settings.vm_program.as_ref());
+        let (listener, folder) = (GuardedListener::bind("127.0.0.1:0").await?, reaper.folder()?);
         let mut command = Command::new(program.map_or_else(std::env::current_exe, std::path::absolute)?);
         without_aws(&mut command)
             .arg("worker")
@@ -64,8 +64,8 @@ impl Worker {
             .env("TMPDIR", folder.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::null());
-        let (mut child, pid) = keeper.spawn(&mut command)?;
-        let _running = Running(keeper, pid);
+        let (mut child, pid) = reaper.spawn(&mut command)?;
+        let _running = Running(reaper, pid);
         started(pid);
         if let Some(mut input) = child.stdin.take() {
             input.write_all(self.key.as_bytes()).await?;

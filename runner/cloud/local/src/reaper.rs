@@ -13,16 +13,16 @@ use tokio::process::{Child, Command};
 
 use crate::tree::{self, Pid};
 
-pub(crate) struct Keeper(Mutex<Option<Kept>>);
+pub(crate) struct Reaper(Mutex<Option<Tracked>>);
 
-struct Kept {
+struct Tracked {
     sessions: HashSet<Pid>,
     /// Cleans up when its standard input closes, which happens even if this process is killed.
     watchdog: std::process::Child,
     root: TempDir,
 }
 
-impl Kept {
+impl Tracked {
     fn tell(&mut self, change: char, session: Pid) {
         if let Some(input) = &mut self.watchdog.stdin {
             let _ = input.write_all(format!("{change} {session}\n").as_bytes());
@@ -30,7 +30,7 @@ impl Kept {
     }
 }
 
-impl Keeper {
+impl Reaper {
     pub fn start() -> io::Result<Self> {
         raise_file_limit();
         let root =
@@ -43,12 +43,12 @@ impl Keeper {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self(Mutex::new(Some(Kept { sessions: HashSet::new(), watchdog, root }))))
+        Ok(Self(Mutex::new(Some(Tracked { sessions: HashSet::new(), watchdog, root }))))
     }
 
     pub fn folder(&self) -> io::Result<TempDir> {
-        let kept = self.0.lock();
-        tempfile::Builder::new().prefix("").tempdir_in(&kept.as_ref().ok_or_else(closed)?.root)
+        let tracked = self.0.lock();
+        tempfile::Builder::new().prefix("").tempdir_in(&tracked.as_ref().ok_or_else(closed)?.root)
     }
 
     /// Starts a process as the leader of a new session.
@@ -62,33 +62,33 @@ impl Keeper {
                 if libc::setsid() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
             })
         };
-        let mut kept = self.0.lock();
-        let kept = kept.as_mut().ok_or_else(closed)?;
+        let mut tracked = self.0.lock();
+        let tracked = tracked.as_mut().ok_or_else(closed)?;
         let child = command.spawn()?;
         let pid = child.id().ok_or_else(|| io::Error::other("the process has no id"))? as Pid;
-        kept.sessions.insert(pid);
-        kept.tell('+', pid);
+        tracked.sessions.insert(pid);
+        tracked.tell('+', pid);
         Ok((child, pid))
     }
 
     /// Kills what `spawn` started, and all that came of it. Does nothing the second time.
     pub fn kill(&self, session: Pid) {
-        if let Some(kept) = &mut *self.0.lock()
-            && kept.sessions.remove(&session)
+        if let Some(tracked) = &mut *self.0.lock()
+            && tracked.sessions.remove(&session)
         {
             tree::kill(&[session]);
-            kept.tell('-', session);
+            tracked.tell('-', session);
         }
     }
 
     /// Kills everything, removes the folders and refuses to start more.
     pub fn close(&self) {
-        let Some(mut kept) = self.0.lock().take() else { return };
-        let sessions: Vec<_> = kept.sessions.drain().collect();
+        let Some(mut tracked) = self.0.lock().take() else { return };
+        let sessions: Vec<_> = tracked.sessions.drain().collect();
         tree::kill(&sessions);
-        sessions.iter().for_each(|&session| kept.tell('-', session));
+        sessions.iter().for_each(|&session| tracked.tell('-', session));
         // Waiting closes its input.
-        let _ = kept.watchdog.wait();
+        let _ = tracked.watchdog.wait();
     }
 }
 
