@@ -6,7 +6,7 @@ use sponge_proto::admin::{Document, Query, SavepointRequest, SavepointResponse};
 use tonic::{Request, Response, Status};
 
 use crate::rpc::{Api, Reply};
-use crate::{durable, views};
+use crate::{handover, views};
 
 fn document(view: impl Serialize) -> Reply<Document> {
     let json = serde_json::to_string(&view).map_err(|error| Status::internal(error.to_string()))?;
@@ -36,7 +36,7 @@ impl Admin for Api {
     }
 
     async fn savepoint(&self, request: Request<SavepointRequest>) -> Reply<SavepointResponse> {
-        let path = durable::savepoint(&*self.0.job(&request.get_ref().job_id)?).await?;
+        let path = handover::savepoint(&*self.0.job(&request.get_ref().job_id)?).await?;
         Ok(Response::new(SavepointResponse { path }))
     }
 }

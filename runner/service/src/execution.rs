@@ -3,11 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
 use sponge_cluster::{Brief, Staffing};
 use sponge_engine::{Durability, JobError, Space};
 use sponge_plan::Plan;
-use sponge_proto::fn_api::{LogEntry, log_entry::severity::Enum as Severity};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_sdk_host::{Host, HostConfig, LogSink};
@@ -16,13 +14,12 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::durable::Keeper;
+use crate::durable::StateHandle;
 use crate::job::Job;
 use crate::offload::Offload;
 use crate::options::JobOptions;
-use crate::registry::Resources;
+use crate::resources::Resources;
 use crate::text::printable;
-use crate::views::record;
 
 /// A job of a service that takes workers can grow to at least this many slots, unless it says otherwise.
 const USUAL_WIDTH: usize = 8;
@@ -43,16 +40,14 @@ pub struct Execution {
 pub async fn execute(execution: Execution, directory: TempDir, closing: CancellationToken) {
     let (job, resources) = (execution.job.clone(), execution.resources.clone());
     let profile = execution.options.profile.clone();
-    if let Some(keeper) = &job.keeper {
-        keeper.ride_out_outages(&job).await;
-    }
+    job.ride_out_outages().await;
     tracing::info!(job = job.id, name = printable(&job.submission.name), "job starts");
     let outcome = tokio::select! {
         outcome = execution.run(directory.path(), closing) => outcome,
-        never = record(&job) => match never {},
+        never = job.history.record(&job.outline, &job.metrics) => match never {},
     };
     drop(directory);
-    if job.keeper.is_none() && !matches!(outcome, Ok(Some(State::Done | State::Drained))) {
+    if job.state_handle.is_none() && !matches!(outcome, Ok(Some(State::Done | State::Drained))) {
         remove_drafts(&job).await;
     }
     let (ended, has_failed) = (job.clone(), matches!(outcome, Err(JobError::Failed(_))));
@@ -61,7 +56,7 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
         drop(tokio::task::spawn_blocking(learn).await);
     }
     match outcome {
-        Ok(None) if job.keeper.as_ref().is_some_and(|keeper| keeper.store.outlives_service()) => {}
+        Ok(None) if job.state_handle.as_ref().is_some_and(|handle| handle.store.outlives_service()) => {}
         Ok(None) => {
             job.interrupt();
             end(&job, State::Cancelled, String::new()).await;
@@ -112,7 +107,7 @@ impl Execution {
         // In a task of its own, so that a panic fails this job alone.
         let outcome =
             supervise(&job, &host, tokio::spawn(sponge_engine::run(plan, setting, durability)), closing).await;
-        job.keeper.iter().for_each(Keeper::begin_to_stop);
+        job.state_handle.iter().for_each(StateHandle::begin_to_stop);
         drop((scaling, staffing));
         host.stop().await;
         outcome
@@ -139,7 +134,7 @@ impl Execution {
 
 fn logs_of(job: &Arc<Job>) -> LogSink {
     let job = job.clone();
-    Box::new(move |entry| log(&job, entry))
+    Box::new(move |entry| job.log(entry))
 }
 
 fn warnings_of(job: &Arc<Job>) -> Box<dyn Fn(String) + Send + Sync> {
@@ -161,8 +156,8 @@ async fn supervise(
 ) -> Result<Option<State>, JobError> {
     let suspended = async {
         closing.cancelled().await;
-        let Some(keeper) = &job.keeper else { return Some(State::Cancelled) };
-        keeper.suspend().await.map(DropGuard::disarm);
+        let Some(handle) = &job.state_handle else { return Some(State::Cancelled) };
+        handle.suspend().await.map(DropGuard::disarm);
         None
     };
     let state = tokio::select! {
@@ -194,8 +189,8 @@ async fn remove_drafts(job: &Arc<Job>) {
 }
 
 async fn end(job: &Arc<Job>, state: State, cause: String) {
-    let is_store_given = job.keeper.as_ref().is_some_and(|keeper| !keeper.store.is_shared());
-    match OptionFuture::from(job.keeper.as_ref().map(|keeper| keeper.end(job, state, &cause))).await {
+    let is_store_given = job.state_handle.as_ref().is_some_and(|handle| !handle.store.is_shared());
+    match job.store_end(state, &cause).await {
         Some(Err(error @ StoreError::Fenced(_))) => return job.strand(&error.to_string()),
         Some(Err(error)) => {
             let text = format!("The store does not know that the job has ended, so a restart would resume it. {error}");
@@ -210,17 +205,4 @@ async fn end(job: &Arc<Job>, state: State, cause: String) {
         Some(Ok(false)) | None => {}
     }
     job.end(state, cause);
-}
-
-/// Clients report the last error message as the cause of a failure, so no log entry is more than a warning.
-pub fn log(job: &Job, entry: LogEntry) {
-    let importance = match entry.severity() {
-        Severity::Trace | Severity::Debug => Importance::JobMessageDebug,
-        Severity::Unspecified | Severity::Info | Severity::Notice => Importance::JobMessageBasic,
-        Severity::Warn | Severity::Error | Severity::Critical => Importance::JobMessageWarning,
-    };
-    job.journal.relay(
-        importance,
-        if entry.trace.is_empty() { entry.message } else { format!("{}\n{}", entry.message, entry.trace) },
-    );
 }

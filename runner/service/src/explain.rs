@@ -8,7 +8,8 @@ use clap::builder::PossibleValuesParser;
 use prost::Message;
 use sponge_proto::pipeline::Pipeline;
 
-use crate::profiles::{ProfileArgs, ProfileName, Remark};
+use crate::profile_name::ProfileName;
+use crate::profiles::{ProfileArgs, Remark};
 use crate::text::printable;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]

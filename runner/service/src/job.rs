@@ -1,55 +1,26 @@
-//! A job before it runs, and the record of it afterwards.
+//! A job that runs, and the record of it afterwards.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use prost::Message;
-use prost_types::Struct;
 use sponge_engine::Metrics;
 use sponge_plan::Plan;
+use sponge_proto::fn_api::{LogEntry, log_entry::severity::Enum as Severity};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
-use sponge_proto::pipeline::Pipeline;
 use sponge_sdk_host::Secrets;
-use tempfile::TempDir;
-use tokio::sync::OwnedSemaphorePermit;
+use sponge_store::StoreError;
 use tokio_util::sync::CancellationToken;
 
-use crate::durable::{Keeper, Predecessor};
+use crate::durable::{JobEnd, StateHandle};
+use crate::history::History;
 use crate::journal::{Journal, is_terminal};
 use crate::limits::Limits;
-use crate::offload::Offload;
-use crate::options::JobOptions;
-use crate::profiles::Remark;
+use crate::outline::{Node, outline};
+use crate::submission::Submission;
 use crate::text::printable;
-use crate::views::{History, Node, outline};
-
-/// What a client submitted.
-pub struct Submission {
-    pub name: String,
-    pub pipeline: Pipeline,
-    pub options: Struct,
-    pub at: SystemTime,
-}
-
-/// A planned job that waits for its artifacts and for `Run`.
-pub struct Preparation {
-    pub submission: Submission,
-    pub options: JobOptions,
-    pub plan: Plan,
-    /// What its profile has done to that.
-    pub remarks: Vec<Remark>,
-    /// `None` if it was planned without routers.
-    pub offload: Option<Offload>,
-    pub predecessor: Option<Predecessor>,
-    pub directory: TempDir,
-    /// Until then, the plan's dependencies are files of the client, which workers must not be served.
-    pub staged: bool,
-    pub since: Instant,
-    /// Counts it as waiting, wherever it is. `None` for a job that resumes.
-    pub _place: Option<OwnedSemaphorePermit>,
-}
 
 pub struct Job {
     pub id: String,
@@ -66,7 +37,7 @@ pub struct Job {
     /// Stops it, because another job has taken over its state.
     pub updated: CancellationToken,
     /// `None` if it makes no checkpoints.
-    pub keeper: Option<Keeper>,
+    pub state_handle: Option<StateHandle>,
     /// Whether a service has resumed it by itself, after a restart.
     pub is_revived: bool,
     /// Whether it is cancelled only because something around it stops, and so may well be run again.
@@ -88,7 +59,7 @@ impl Job {
             cancel: CancellationToken::new(),
             drain: CancellationToken::new(),
             updated: CancellationToken::new(),
-            keeper: None,
+            state_handle: None,
             is_revived: false,
             is_interrupted: AtomicBool::new(false),
             is_stranded: AtomicBool::new(false),
@@ -96,8 +67,8 @@ impl Job {
     }
 
     /// One that is to run `plan`.
-    pub fn running(self, plan: &Plan, keeper: Option<Keeper>, is_revived: bool) -> Self {
-        Self { outline: outline(plan), keeper, is_revived, ..self }
+    pub fn running(self, plan: &Plan, state_handle: Option<StateHandle>, is_revived: bool) -> Self {
+        Self { outline: outline(plan), state_handle, is_revived, ..self }
     }
 
     pub fn ask_to_cancel(&self) {
@@ -124,6 +95,46 @@ impl Job {
     pub fn warn(&self, text: String) {
         tracing::warn!(job = self.id, text = printable(&self.journal.secrets.hide(text.clone())), "job warning");
         self.journal.say(Importance::JobMessageWarning, text);
+    }
+
+    /// Relays what an SDK has logged.
+    ///
+    /// Clients report the last error message as the cause of a failure, so no log entry is more than a warning.
+    pub fn log(&self, entry: LogEntry) {
+        let importance = match entry.severity() {
+            Severity::Trace | Severity::Debug => Importance::JobMessageDebug,
+            Severity::Unspecified | Severity::Info | Severity::Notice => Importance::JobMessageBasic,
+            Severity::Warn | Severity::Error | Severity::Critical => Importance::JobMessageWarning,
+        };
+        self.journal.relay(
+            importance,
+            if entry.trace.is_empty() { entry.message } else { format!("{}\n{}", entry.message, entry.trace) },
+        );
+    }
+
+    /// Has its checkpoints wait for a store that is away, and warns of that.
+    pub async fn ride_out_outages(self: &Arc<Self>) {
+        let Some(state_handle) = &self.state_handle else { return };
+        let job = Arc::downgrade(self);
+        let warn = move |text| {
+            if let Some(job) = job.upgrade() {
+                job.warn(text);
+            }
+        };
+        state_handle.ride_out_outages(warn).await;
+    }
+
+    /// Records its end in the store, if it is in one. Returns whether a rerun will go on from its checkpoint.
+    pub async fn store_end(&self, state: State, cause: &str) -> Option<Result<bool, StoreError>> {
+        let state_handle = self.state_handle.as_ref()?;
+        let end = JobEnd {
+            id: &self.id,
+            state,
+            cause: self.journal.secrets.hide(cause.into()),
+            metrics: &self.metrics,
+            is_interrupted: self.is_interrupted(),
+        };
+        Some(state_handle.end(end, |text| self.warn(text)).await)
     }
 
     /// Tells its clients. `cause` is for a job that has failed.

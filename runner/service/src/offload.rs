@@ -10,10 +10,9 @@ use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_scaling::{Cloud, Function, Notice, Scaled, Unserved, VmPool};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::execution::log;
 use crate::job::Job;
 use crate::options::JobOptions;
-use crate::registry::Resources;
+use crate::resources::Resources;
 
 /// A submission waits this long for its functions to describe themselves. After that, the job asks as it runs.
 const CHECK_WITHIN: Duration = Duration::from_secs(15);
@@ -67,7 +66,7 @@ impl Offload {
         self.has_source().then(|| explain_obstacles(job, plan))?;
         let workloads = self.functions.into_iter().filter_map(|(id, function)| {
             let (name, logs) = (format!("{}-{id}", job.id), job.clone());
-            let log = Arc::new(move |entry| log(&logs, entry));
+            let log = Arc::new(move |entry| logs.log(entry));
             let workload = Workload::new(name, (plan, id), options.for_workers.clone(), options.start_timeout, log)?;
             Some((id, plan.environments[id].clone(), workload, function))
         });

@@ -9,8 +9,7 @@ use sponge_plan::{Plan, Renames};
 use sponge_proto::job_api::{PipelineOptionDescriptor, pipeline_option_type::Enum as Type};
 use sponge_scaling::Limits;
 
-use crate::profiles::ProfileName;
-use crate::registry::Resources;
+use crate::profile_name::ProfileName;
 use crate::text::nearest;
 
 /// Python's state cache is off unless this is set.
@@ -335,12 +334,19 @@ fn renames(options: &Struct) -> Result<Renames, String> {
     names.map(Renames).ok_or(r#"The option transform_name_mapping takes JSON such as {"Old name": "New name"}."#.into())
 }
 
+/// Where a service can run work besides its own machine.
+pub struct Capabilities {
+    pub has_functions: bool,
+    pub has_vms: bool,
+    pub has_workers: bool,
+}
+
 /// Clients tell by the defaults of `max_functions`, `max_vms` and `max_slots` what the service has.
-pub fn descriptors(resources: &Resources) -> Vec<PipelineOptionDescriptor> {
+pub fn descriptors(service: &Capabilities) -> Vec<PipelineOptionDescriptor> {
     let has = [
-        (MAX_FUNCTIONS.name, resources.cloud.is_some()),
-        (MAX_VMS.name, resources.cluster.vm_pool.is_some()),
-        (MAX_SLOTS.name, resources.cluster.roster.is_some()),
+        (MAX_FUNCTIONS.name, service.has_functions),
+        (MAX_VMS.name, service.has_vms),
+        (MAX_SLOTS.name, service.has_workers),
     ];
     let mut all = every_descriptor();
     let lacking = all.iter_mut().filter(|option| has.contains(&(&option.name, false)));

@@ -4,7 +4,7 @@ use sponge_dag::PlanError;
 use sponge_plan::Plan;
 use tonic::Status;
 
-use crate::job::Submission;
+use crate::submission::Submission;
 
 /// A status travels in a header, and clients refuse more than 8 KiB of those.
 const STATUS_BYTES: usize = 4000;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +10,7 @@ use sponge_dag::profile::{self, Profile};
 use sponge_proto::pipeline::Pipeline;
 
 use crate::job::Job;
+use crate::profile_name::ProfileName;
 
 const STALE_AFTER: Duration = Duration::from_secs(30 * 86_400);
 /// A job whose stages have run for less has nothing to gain.
@@ -32,28 +32,6 @@ impl ProfileArgs {
         let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache"))).map(|it| it.join("beam-sponge"));
         let usual = data_dir.or(cache.as_deref()).map(|parent| parent.join("profiles"));
         Profiles(self.profiles.clone().or(usual).filter(|folder| folder != Path::new("off")))
-    }
-}
-
-/// Which profile a job has.
-#[derive(Debug, Clone)]
-pub enum ProfileName {
-    Auto,
-    Off,
-    Given(String),
-}
-
-impl FromStr for ProfileName {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        match name {
-            "auto" => Ok(Self::Auto),
-            "off" => Ok(Self::Off),
-            _ if is_plain && (1..=100).contains(&name.len()) => Ok(Self::Given(name.into())),
-            _ => Err(format!("{name:?} is not auto, off, or a name of up to 100 letters, digits, - and _")),
-        }
     }
 }
 

@@ -1,17 +1,15 @@
 //! The preparations and jobs of a service.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sponge_engine::{Memory, Metrics, Slots};
+use sponge_engine::Metrics;
 use sponge_plan::{Operator, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_proto::urns::requirement::DETERMINISTIC;
-use sponge_scaling::Cloud;
 use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
@@ -20,34 +18,24 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::cluster::Cluster;
-use crate::durable::{self, Found, JobStore, Keeper, Predecessor, StoreSetting, Stored};
+use crate::durable::{self, Found, JobStore, StateHandle, Stored};
 use crate::execution::{Execution, execute};
-use crate::job::{Job, Preparation, Submission};
+use crate::handover::Predecessor;
+use crate::job::Job;
 use crate::limits::{Limits, exceeded};
 use crate::offload::Offload;
 use crate::options::{JobOptions, misspelt};
 use crate::planning::{plan, shorten};
-use crate::profiles::{Profiles, Remark};
+use crate::preparation::{self, Preparation};
+use crate::profiles::Remark;
+use crate::resources::Resources;
+use crate::submission::Submission;
 use crate::text::printable;
 
 /// The pipelines of ended jobs take no more memory than this, but for the latest.
 const KEPT_BYTES: usize = 1 << 30;
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 const LAST_LOOK: Duration = Duration::from_secs(3);
-
-/// What a service runs its jobs with.
-pub struct Resources {
-    pub directory: PathBuf,
-    pub slots: usize,
-    pub shared_slots: Arc<Slots>,
-    pub profiles: Profiles,
-    pub memory: Arc<Memory>,
-    pub cloud: Option<Arc<Cloud>>,
-    pub cluster: Cluster,
-    pub store: StoreSetting,
-    pub limits: Limits,
-}
 
 pub struct Registry {
     pub resources: Arc<Resources>,
@@ -63,9 +51,15 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(resources: Resources) -> Self {
-        let (preparations, jobs, running, closing) = Default::default();
         let places = Semaphore::new(resources.limits.max_waiting_jobs.min(Semaphore::MAX_PERMITS)).into();
-        Self { resources: Arc::new(resources), places, preparations, jobs, running, closing }
+        Self {
+            resources: Arc::new(resources),
+            places,
+            preparations: Mutex::default(),
+            jobs: Mutex::default(),
+            running: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        }
     }
 
     /// Plans a job, and returns the id of its preparation.
@@ -80,7 +74,7 @@ impl Registry {
         submission.pipeline.requirements.extend(options.settings.determinism.as_ref().map(|_| DETERMINISTIC.into()));
         let may_offload = Offload::is_possible(&self.resources, &options);
         let (mut submission, mut planned) = plan(submission, may_offload).await?;
-        // A stream's plan must stay as its checkpoints know it, and routers make their own cuts.
+        // A stream's plan must stay as its checkpoints know it, and routers make their own source splits.
         let is_fixed = planned.is_stream() && (may_offload || self.has_checkpoints(&submission, &options, &planned));
         let profiles = &self.resources.profiles;
         let remarks = if is_fixed { Vec::new() } else { profiles.advise(&options.profile, &mut submission.pipeline) };
@@ -216,7 +210,7 @@ impl Registry {
         {
             return without(&error.to_string());
         }
-        let (stored, notices) = durable::create(self.open_store()?, id, preparation, &|| self.jobs()).await?;
+        let (stored, notices) = preparation::create(self.open_store()?, id, preparation, &|| self.jobs()).await?;
         Ok((Some(stored), notices))
     }
 
@@ -230,9 +224,9 @@ impl Registry {
     ) -> Arc<Job> {
         let Preparation { submission, options, plan, remarks, offload, directory, .. } = preparation;
         let (is_draining, is_revived) = (stored.as_ref().is_some_and(Stored::is_draining), metrics.is_some());
-        let (keeper, durability) = stored.map(|it| Keeper::new(it, options.checkpoint_interval(&plan))).unzip();
+        let (handle, durability) = stored.map(|it| StateHandle::new(it, options.checkpoint_interval(&plan))).unzip();
         let job = Job::new(id, submission, metrics.unwrap_or_default(), &self.resources.limits);
-        let job = self.add(job.running(&plan, keeper, is_revived));
+        let job = self.add(job.running(&plan, handle, is_revived));
         if is_draining {
             job.ask_to_drain();
         }

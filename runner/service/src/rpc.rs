@@ -14,8 +14,8 @@ use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status};
 
 use crate::access::gate::REACHED_AT;
-use crate::job::Submission;
 use crate::registry::Registry;
+use crate::submission::Submission;
 use crate::text::printable;
 use crate::{options, test_stream};
 
@@ -60,7 +60,7 @@ impl JobService for Api {
         let started = tokio::spawn(async move { registry.run(&request.get_ref().preparation_id).await }).await;
         let job = started.map_err(|panic| Status::internal(panic.to_string()))??;
         let mut response = Response::new(api::RunJobResponse { job_id: job.id.clone() });
-        if job.keeper.as_ref().is_some_and(|keeper| keeper.store.outlives_service()) {
+        if job.state_handle.as_ref().is_some_and(|handle| handle.store.outlives_service()) {
             response.metadata_mut().insert(OUTLIVES_SERVICE, MetadataValue::from_static("true"));
         }
         Ok(response)
@@ -126,6 +126,8 @@ impl JobService for Api {
         &self,
         _: Request<api::DescribePipelineOptionsRequest>,
     ) -> Reply<api::DescribePipelineOptionsResponse> {
-        Ok(Response::new(api::DescribePipelineOptionsResponse { options: options::descriptors(&self.0.resources) }))
+        Ok(Response::new(api::DescribePipelineOptionsResponse {
+            options: options::descriptors(&self.0.resources.capabilities()),
+        }))
     }
 }

@@ -18,9 +18,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::job::Preparation;
 use crate::limits::{Limits, exceeded};
 use crate::planning::shorten;
+use crate::preparation::Preparation;
 use crate::registry::Registry;
 use crate::rpc::{Api, Replies, Reply};
 

@@ -41,7 +41,7 @@ impl Entry {
 }
 
 /// A job that has an entry.
-pub(super) struct Listed {
+pub struct Listed {
     pub id: String,
     pub entry: Entry,
     pub activity: Activity,
@@ -52,7 +52,7 @@ fn name(job: &str) -> String {
 }
 
 impl JobStore {
-    pub(super) async fn add_entry(&self, job: &str, entry: &Entry) -> Result<(), StoreError> {
+    pub async fn add_entry(&self, job: &str, entry: &Entry) -> Result<(), StoreError> {
         self.objects.put(&name(job), Format::INDEX, entry.encode_to_vec().into()).await
     }
 
@@ -64,7 +64,7 @@ impl JobStore {
     }
 
     /// The latest checkpoint of a job; `None` if the job was never whole, or is half removed.
-    pub(super) async fn checkpoint_of(&self, job: &str) -> Result<Option<Manifest>, StoreError> {
+    pub async fn checkpoint_of(&self, job: &str) -> Result<Option<Manifest>, StoreError> {
         let folder = self.folder_of(job);
         if !folder.list("").await?.iter().any(|name| name == record::NAME) {
             return Ok(None);
@@ -73,7 +73,7 @@ impl JobStore {
     }
 
     /// Every job in the index. On the way, it removes what killed services have left that nobody needs.
-    pub(super) async fn survey(&self, lock: &IndexLock) -> Result<Vec<Listed>, StoreError> {
+    pub async fn survey(&self, lock: &IndexLock) -> Result<Vec<Listed>, StoreError> {
         let mut all = Vec::new();
         for id in self.objects.list(FOLDER).await? {
             if let Some(entry) = self.entry(&id).await? {
@@ -111,7 +111,7 @@ impl JobStore {
     }
 
     /// Takes a job out of the index. The user's store then has no way to find it, and so removes it.
-    pub(super) async fn retire(&self, job: &str) {
+    pub async fn retire(&self, job: &str) {
         if self.is_shared() {
             self.remove(job).await;
         }
@@ -127,7 +127,7 @@ impl JobStore {
         }
     }
 
-    pub(super) async fn discard(&self, job: &str) {
+    pub async fn discard(&self, job: &str) {
         self.remove(job).await;
         self.objects.remove([name(job)]).await;
     }

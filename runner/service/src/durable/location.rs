@@ -77,14 +77,14 @@ struct Shared {
 
 /// What another service is doing with a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Activity {
+pub enum Activity {
     Nothing,
     Stopping,
     Running,
 }
 
 /// Keeps every other service, and every other task of this one, from choosing among the stored jobs.
-pub(super) struct IndexLock {
+pub struct IndexLock {
     _here: tokio::sync::MutexGuard<'static, ()>,
     _everywhere: Option<File>,
 }
@@ -143,7 +143,7 @@ impl JobStore {
     }
 
     /// The address of the service that resumes this one's jobs in the user's store.
-    pub(super) fn address(&self) -> Option<&str> {
+    pub fn address(&self) -> Option<&str> {
         self.shared.as_ref()?.address.as_deref()
     }
 
@@ -152,11 +152,11 @@ impl JobStore {
         !self.is_shared() || self.address().is_some()
     }
 
-    pub(super) fn folder_of(&self, job: &str) -> Store {
+    pub fn folder_of(&self, job: &str) -> Store {
         self.objects.folder(JOBS).folder(job)
     }
 
-    pub(super) async fn lock_index(&self) -> Result<IndexLock, StoreError> {
+    pub async fn lock_index(&self) -> Result<IndexLock, StoreError> {
         static HERE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let here = HERE.lock().await;
         let Some(shared) = &self.shared else { return Ok(IndexLock { _here: here, _everywhere: None }) };
@@ -167,14 +167,14 @@ impl JobStore {
     }
 
     /// For a job that is new, or with which nothing is being done.
-    pub(super) fn claim(&self, job: &str) -> Result<Claim, StoreError> {
+    pub fn claim(&self, job: &str) -> Result<Claim, StoreError> {
         let Some(shared) = &self.shared else { return Ok(Claim::default()) };
         let take = |kind| shared.try_lock(job, kind)?.ok_or_else(|| StoreError::Fenced(job.into()));
         Ok(Claim { owned: Some(take(OWNED)?).into(), running: Some(take(RUNNING)?).into() })
     }
 
     /// Looking takes the job's locks for a moment, so nobody else may be looking.
-    pub(super) fn activity(&self, job: &str, _: &IndexLock) -> Result<Activity, StoreError> {
+    pub fn activity(&self, job: &str, _: &IndexLock) -> Result<Activity, StoreError> {
         let Some(shared) = &self.shared else { return Ok(Activity::Nothing) };
         Ok(match (shared.try_lock(job, RUNNING)?, shared.try_lock(job, OWNED)?) {
             (_, Some(_)) => Activity::Nothing,
@@ -184,7 +184,7 @@ impl JobStore {
     }
 
     /// The time since the last checkpoint of a job in the user's store.
-    pub(super) fn idle_time(&self, job: &str) -> Option<Duration> {
+    pub fn idle_time(&self, job: &str) -> Option<Duration> {
         let manifests = self.shared.as_ref()?.folder.join(JOBS).join(job).join("manifests");
         manifests.metadata().ok()?.modified().ok()?.elapsed().ok()
     }

@@ -15,8 +15,8 @@ use sponge_plan::{Renames, without_lines};
 use sponge_proto::pipeline::{PTransform, Pipeline};
 use sponge_proto::urns::display;
 
-use crate::job::Submission;
 use crate::options;
+use crate::submission::Submission;
 
 /// Options that say how a job runs and not what it computes, or that a client makes up for each run. Sponge's own count
 /// as such too.
@@ -72,7 +72,7 @@ pub struct Origin {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kinship {
+pub enum Kinship {
     Same,
     /// They are not known to be the same, but may well have acknowledged the same input.
     Similar,
@@ -102,7 +102,7 @@ impl Origin {
         !self.commits.is_empty() || !self.transactions.is_empty()
     }
 
-    pub(super) fn kinship(&self, other: &Self) -> Kinship {
+    pub fn kinship(&self, other: &Self) -> Kinship {
         let meet = |ours: &[String], theirs: &[String]| ours.iter().any(|position| theirs.contains(position));
         let (is_same_program, has_same_settings) = (self.program == other.program, self.settings == other.settings);
         let is_same = if meet(&self.commits, &other.commits) {
@@ -127,7 +127,7 @@ fn shape(pipeline: &Pipeline) -> String {
 }
 
 /// Names each native source of `old` whose heir in `new` reads something else. It would go on with the old positions.
-pub(super) fn changed_sources(old: &Pipeline, new: &Pipeline, renames: &Renames) -> Vec<String> {
+pub fn changed_sources(old: &Pipeline, new: &Pipeline, renames: &Renames) -> Vec<String> {
     let now = displayed(new, display::READS);
     let fault = |(name, before): (&str, &str)| {
         let after = now.get(renames.apply(name)?.as_str()).filter(|after| **after != before)?;

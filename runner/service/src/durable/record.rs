@@ -10,13 +10,13 @@ use sponge_plan::Plan;
 use sponge_proto::pipeline::{ArtifactFilePayload, ArtifactInformation, Pipeline};
 use sponge_store::{Format, Store, StoreError};
 
-use crate::job::Submission;
+use crate::submission::Submission;
 
-pub(super) const NAME: &str = "record";
-pub(super) const FILES: &str = "files";
+pub const NAME: &str = "record";
+pub const FILES: &str = "files";
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Record {
+pub struct Record {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, required, tag = "2")]

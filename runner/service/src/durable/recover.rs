@@ -12,7 +12,7 @@ use super::index::{Entry, Listed};
 use super::location::{Activity, JobStore};
 use super::record::{FILES, Record};
 use super::{JOBS, Stored};
-use crate::job::Submission;
+use crate::submission::Submission;
 
 const READ_AT_ONCE: usize = 16;
 

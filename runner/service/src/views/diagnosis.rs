@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sponge_engine::{Hold, TaskStatus};
 
-use super::Node;
+use crate::outline::Node;
 
 /// A stage that has not got further for this many seconds is worth a look.
 const PATIENCE: f64 = 10.0;

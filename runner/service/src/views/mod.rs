@@ -1,12 +1,10 @@
 //! The documents about a service that its command line, its web page and its metrics are made from.
 
 mod diagnosis;
-mod history;
-mod outline;
 mod user_metrics;
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use prost_types::value::Kind;
 use serde::{Deserialize, Serialize};
@@ -15,16 +13,11 @@ use sponge_engine::{Checkpoint, Quality, TaskStatus};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 
 pub use self::diagnosis::Stall;
-pub use self::history::{Decision, History, Point, record};
-pub use self::outline::{Node, outline};
 pub use self::user_metrics::{UserMetric, Value, user_metrics};
+use crate::history::{Decision, Point, millis};
 use crate::job::Job;
+use crate::outline::Node;
 use crate::registry::Registry;
-
-/// Since 1970.
-pub fn millis(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -53,7 +46,7 @@ impl Summary {
             submitted: millis(at),
             seconds: (!job.outline.is_empty()).then_some(took.as_secs_f64()),
             ended: ended.is_some(),
-            now: ended.is_none().then(|| Point::of(job, tasks)),
+            now: ended.is_none().then(|| Point::of(&job.outline, &job.metrics, tasks)),
             quality: job.metrics.status.quality(),
             stall: Stall::among(&job.outline, tasks).filter(|_| ended.is_none()),
         }

@@ -6,7 +6,7 @@ import { jobView } from "./job.js";
 
 const REFRESH_MILLIS = 1000;
 const main = document.querySelector("main");
-const trouble = document.querySelector("#trouble");
+const problem = document.querySelector("#problem");
 let current;
 
 const JOB_COLUMNS = [
@@ -65,12 +65,12 @@ async function open() {
   while (root === current) {
     try {
       if (!document.hidden) await refresh();
-      show(trouble);
+      show(problem);
     } catch (error) {
       if (root !== current) return;
       if (error.status === 401) return askForToken();
       if (error.status === 404) return root.replaceChildren(html("section", {}, error.message));
-      show(trouble, error instanceof Refusal ? error.message : `The service does not answer: ${error.message}`);
+      show(problem, error instanceof Refusal ? error.message : `The service does not answer: ${error.message}`);
     }
     await new Promise((resume) => setTimeout(resume, REFRESH_MILLIS));
   }

@@ -25,24 +25,24 @@ function layOut(edges) {
     let row = sources.length ? Math.min(...sources.map((cell) => cell.row)) : 0;
     while (taken.has(`${column},${row}`)) row++;
     taken.add(`${column},${row}`);
-    const lanes = sources.map((source) => {
+    const tracks = sources.map((source) => {
       const between = Array.from({ length: column - source.column - 1 }, (_, step) => source.column + step + 1);
-      let lane = source.row;
-      while (between.some((each) => taken.has(`${each},${lane}`))) lane++;
-      between.forEach((each) => taken.add(`${each},${lane}`));
-      return lane;
+      let track = source.row;
+      while (between.some((each) => taken.has(`${each},${track}`))) track++;
+      between.forEach((each) => taken.add(`${each},${track}`));
+      return track;
     });
-    cells.push({ column, row, lanes, x: MARGIN + column * ACROSS, y: MARGIN + row * DOWN });
+    cells.push({ column, row, tracks, x: MARGIN + column * ACROSS, y: MARGIN + row * DOWN });
   }
   return cells;
 }
 
-function edge(from, to, lane, style) {
+function edge(from, to, track, style) {
   const [gap, middle] = [ACROSS - WIDTH, (row) => MARGIN + row * DOWN + HEIGHT / 2];
   const bend = (x, start, end) => `C${x + gap / 2},${middle(start)} ${x + gap / 2},${middle(end)} ${x + gap},${middle(end)}`;
   const isLong = to.column > from.column + 1;
-  const detour = isLong ? `${bend(from.x + WIDTH, from.row, lane)}H${to.x - gap}` : "";
-  const path = `M${from.x + WIDTH},${middle(from.row)}${detour}${bend(to.x - gap, isLong ? lane : from.row, to.row)}`;
+  const detour = isLong ? `${bend(from.x + WIDTH, from.row, track)}H${to.x - gap}` : "";
+  const path = `M${from.x + WIDTH},${middle(from.row)}${detour}${bend(to.x - gap, isLong ? track : from.row, to.row)}`;
   return svg("path", { class: style, d: `${path}m-6,-4l6,4l-6,4` });
 }
 
@@ -93,11 +93,11 @@ export function graph(all, stuck) {
   const [stages, edges] = withoutStart(all);
   const cells = layOut(edges);
   const width = 2 * MARGIN + WIDTH + ACROSS * Math.max(...cells.map((cell) => cell.column));
-  const height = 2 * MARGIN + HEIGHT + DOWN * Math.max(...cells.flatMap((cell) => [cell.row, ...cell.lanes]));
+  const height = 2 * MARGIN + HEIGHT + DOWN * Math.max(...cells.flatMap((cell) => [cell.row, ...cell.tracks]));
   const picture = svg(
     "svg",
     { width, height, role: "img", "aria-label": "The job's stages, which the table below lists too" },
-    edges.map((into, to) => into.map(({ from, style }, at) => edge(cells[from], cells[to], cells[to].lanes[at], style))),
+    edges.map((into, to) => into.map(({ from, style }, at) => edge(cells[from], cells[to], cells[to].tracks[at], style))),
     stages.map((stage, at) => node(stage, cells[at], stage.index === stuck)),
   );
   const legend = "A diamond is a router, a dashed shadow its transient in functions, and a thick frame a merge.";

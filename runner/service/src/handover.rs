@@ -2,24 +2,28 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sponge_plan::{Plan, Renames, Task, TaskName};
 use sponge_store::{Identity, Manifest, Store, StoreError, TaskState};
 use tokio_util::sync::DropGuard;
 use tonic::Status;
 
-use super::location::{Activity, JobStore};
-use super::origin::changed_sources;
-use super::record::Record;
-use super::{JOBS, Keeper, PAUSE_WITHIN};
-use crate::job::{Job, Submission};
+use crate::durable::location::{Activity, JobStore};
+use crate::durable::origin::changed_sources;
+use crate::durable::record::Record;
+use crate::durable::{JOBS, StateHandle};
+use crate::job::Job;
 use crate::planning::{self, shorten};
+use crate::submission::Submission;
 
 const SAVEPOINTS: &str = "savepoints";
+/// How long a savepoint or an update waits for its checkpoint, in all.
+const PAUSE_WITHIN: Duration = Duration::from_secs(120);
 
 /// Whose state a new job starts with.
 pub struct Predecessor {
-    pub(super) folder: Store,
+    pub folder: Store,
     /// The job that is to stop for it.
     pub running: Option<Arc<Job>>,
     /// For each of its tasks that has one.
@@ -34,7 +38,7 @@ struct Heir {
     is_native: bool,
 }
 
-pub(super) fn status(error: StoreError) -> Status {
+pub fn status(error: StoreError) -> Status {
     let message = shorten(error.to_string());
     match error {
         StoreError::Unavailable(_) => Status::resource_exhausted(message),
@@ -49,22 +53,24 @@ fn incompatible(faults: &[String]) -> Status {
     Status::failed_precondition(shorten(format!("The pipeline cannot take over the earlier one's state.\n{faults}")))
 }
 
-fn keeper_of(job: &Job) -> Result<&Keeper, Status> {
+fn state_handle_of(job: &Job) -> Result<&StateHandle, Status> {
     let cause = "it has ended, its checkpoint_interval is 0, or it is a batch on a service without --store";
-    job.keeper.as_ref().ok_or_else(|| Status::failed_precondition(format!("{} keeps no checkpoints: {cause}.", job.id)))
+    job.state_handle
+        .as_ref()
+        .ok_or_else(|| Status::failed_precondition(format!("{} keeps no checkpoints: {cause}.", job.id)))
 }
 
 async fn pause(job: &Job) -> Result<DropGuard, Status> {
     let late =
         |_| Status::deadline_exceeded(format!("{} made no checkpoint in {PAUSE_WITHIN:?}, and runs on.", job.id));
-    let paused = tokio::time::timeout(PAUSE_WITHIN, keeper_of(job)?.pause()).await.map_err(late)?;
+    let paused = tokio::time::timeout(PAUSE_WITHIN, state_handle_of(job)?.pause()).await.map_err(late)?;
     paused.ok_or_else(|| Status::failed_precondition(format!("{} has ended.", job.id)))
 }
 
 impl Predecessor {
     /// A job that is running.
     pub async fn job(job: Arc<Job>, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
-        let found = Self::new(keeper_of(&job)?.folder.clone(), new, plan, renames).await?;
+        let found = Self::new(state_handle_of(&job)?.folder.clone(), new, plan, renames).await?;
         Ok(Self { running: Some(job), ..found })
     }
 
@@ -96,12 +102,7 @@ impl Predecessor {
     }
 
     /// The run of the same stream that is in `folder`.
-    pub(super) async fn earlier_run(
-        folder: Store,
-        new: &Submission,
-        plan: &Plan,
-        renames: &Renames,
-    ) -> Result<Self, Status> {
+    pub async fn earlier_run(folder: Store, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
         let found = Self { is_rerun: true, ..Self::new(folder, new, plan, renames).await? };
         found.checkpoint().await?;
         Ok(found)
@@ -122,13 +123,13 @@ impl Predecessor {
     }
 
     /// Its latest checkpoint, under the new job's names. A job that is running stands still until the guard is dropped.
-    pub(super) async fn checkpoint(&self) -> Result<(Manifest, Option<DropGuard>), Status> {
+    pub async fn checkpoint(&self) -> Result<(Manifest, Option<DropGuard>), Status> {
         let Some(job) = &self.running else {
             let (_, latest) = self.folder.latest().await.map_err(status)?;
             return Ok((self.translate(latest)?, None));
         };
         let paused = pause(job).await?;
-        let latest = keeper_of(job)?.log.lock().await.latest().clone();
+        let latest = state_handle_of(job)?.log.lock().await.latest().clone();
         if latest.draining {
             return Err(Status::failed_precondition(format!("{} is draining.", job.id)));
         }
@@ -160,15 +161,15 @@ impl Predecessor {
 
 /// Copies the state of a running job to a folder of its own, and returns the path of that.
 pub async fn savepoint(job: &Job) -> Result<String, Status> {
-    let (keeper, path) = (keeper_of(job)?, format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple()));
-    let folder = keeper.store.objects.folder(&path);
+    let (handle, path) = (state_handle_of(job)?, format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple()));
+    let folder = handle.store.objects.folder(&path);
     let paused = pause(job).await?;
     // While this is held, the job can run on without replacing what is being copied.
-    let log = keeper.log.lock().await;
+    let log = handle.log.lock().await;
     drop(paused);
     let copy = async {
-        folder.begin(log.latest().clone(), &keeper.folder).await?;
-        Record::read(&keeper.folder).await?.write(&folder).await
+        folder.begin(log.latest().clone(), &handle.folder).await?;
+        Record::read(&handle.folder).await?.write(&folder).await
     };
     if let Err(error) = copy.await {
         folder.clear("").await;

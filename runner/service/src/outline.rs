@@ -22,17 +22,17 @@ pub struct Node {
     pub transient: bool,
     /// Whether it gathers what VMs and functions send.
     pub merge: bool,
-    /// The source that does its work too, and counts it, unless the job has cut the two apart.
+    /// The source that does its work too, and counts it, unless the job has split the two.
     pub fused_into: Option<TaskId>,
 }
 
 pub fn outline(plan: &Plan) -> Vec<Node> {
     let mut from_functions = vec![false; plan.channels.len()];
-    let mut cut_from = vec![None; plan.channels.len()];
+    let mut split_from = vec![None; plan.channels.len()];
     let node = |(id, task): (TaskId, &Task)| {
         let stage = if let Operator::Stage(stage) = &task.operator { Some(stage) } else { None };
         if let Some(StageKind::Splittable(source)) = stage.map(|stage| &stage.kind) {
-            source.cut.iter().for_each(|cut| cut_from[task.outputs[cut.output]] = Some(id));
+            source.cut.iter().for_each(|split| split_from[task.outputs[split.output]] = Some(id));
         }
         let transient = stage.is_some() && task.route.is_some();
         task.outputs.iter().for_each(|&output| from_functions[output] |= transient);
@@ -61,7 +61,7 @@ pub fn outline(plan: &Plan) -> Vec<Node> {
             router: router.map(String::from),
             transient,
             merge: matches!(task.operator, Operator::Group(_)) && task.input.is_some_and(|it| from_functions[it]),
-            fused_into: task.input.and_then(|input| cut_from[input]),
+            fused_into: task.input.and_then(|input| split_from[input]),
         }
     };
     plan.tasks.iter().enumerate().map(node).collect()

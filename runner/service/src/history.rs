@@ -2,19 +2,23 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use sponge_engine::TaskStatus;
+use sponge_engine::{Metrics, TaskStatus};
 
-use super::millis;
-use crate::job::Job;
+use crate::outline::Node;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// Past this many points, the older half is thinned to at most half as many.
 const POINTS: usize = 1200;
 const DECISIONS: usize = 500;
+
+/// Since 1970.
+pub fn millis(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Point {
@@ -35,9 +39,9 @@ pub struct Point {
 }
 
 impl Point {
-    pub fn of(job: &Job, tasks: &[TaskStatus]) -> Self {
-        let (at, own) = (millis(SystemTime::now()), |name| job.metrics.own(name));
-        let stages = || job.outline.iter().zip(tasks).filter(|(_, task)| !task.finished);
+    pub fn of(outline: &[Node], metrics: &Metrics, tasks: &[TaskStatus]) -> Self {
+        let (at, own) = (millis(SystemTime::now()), |name| metrics.own(name));
+        let stages = || outline.iter().zip(tasks).filter(|(_, task)| !task.finished);
         let (mut delays, mut latency) = (HashMap::<_, f64>::new(), 0.0_f64);
         for (node, task) in stages() {
             let delay = node.input.and_then(|input| delays.get(&input)).unwrap_or(&0.0) + task.delay_seconds;
@@ -104,6 +108,14 @@ impl History {
         decisions.push_back(Decision { at: millis(SystemTime::now()), reason });
     }
 
+    /// Samples a running job for as long as it is awaited.
+    pub async fn record(&self, outline: &[Node], metrics: &Metrics) -> Infallible {
+        loop {
+            tokio::time::sleep(SAMPLE_EVERY).await;
+            self.add(Point::of(outline, metrics, &metrics.status.tasks()));
+        }
+    }
+
     fn add(&self, point: Point) {
         let mut points = self.points.lock();
         if points.len() >= POINTS {
@@ -116,14 +128,6 @@ impl History {
             *points = joined.chain(recent).collect();
         }
         points.push(point);
-    }
-}
-
-/// Adds to the history of `job` for as long as it is awaited.
-pub async fn record(job: &Job) -> Infallible {
-    loop {
-        tokio::time::sleep(SAMPLE_EVERY).await;
-        job.history.add(Point::of(job, &job.metrics.status.tasks()));
     }
 }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use sponge_store::{Log, Manifest};
 use tonic::Status;
 
-use super::handover::{Predecessor, status};
-use super::index::Entry;
-use super::location::JobStore;
-use super::origin::Origin;
-use super::record::Record;
+use super::Preparation;
 use super::rerun::Rerun;
-use super::{Stored, may_acknowledge};
-use crate::job::{Job, Preparation};
+use crate::durable::index::Entry;
+use crate::durable::location::JobStore;
+use crate::durable::origin::Origin;
+use crate::durable::record::Record;
+use crate::durable::{Stored, may_acknowledge};
+use crate::handover::{Predecessor, status};
+use crate::job::Job;
 
 /// Also returns what the job's user should know. `jobs` gives those of this service.
 pub async fn create(

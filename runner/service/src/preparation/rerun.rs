@@ -12,12 +12,13 @@ use sponge_store::Manifest;
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
-use super::handover::{Predecessor, status};
-use super::index::Listed;
-use super::location::{Activity, IndexLock, JobStore};
-use super::origin::{Kinship, Origin};
-use super::{JOBS, LAST_WRITE_WITHIN};
-use crate::job::{Job, Preparation};
+use super::Preparation;
+use crate::durable::index::Listed;
+use crate::durable::location::{Activity, IndexLock, JobStore};
+use crate::durable::origin::{Kinship, Origin};
+use crate::durable::{JOBS, LAST_WRITE_WITHIN};
+use crate::handover::{Predecessor, status};
+use crate::job::Job;
 use crate::planning::shorten;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);

@@ -1,0 +1,35 @@
+//! A job between its submission and its start: planned, and then given its place in the store.
+
+mod create;
+mod rerun;
+
+use std::time::Instant;
+
+use sponge_plan::Plan;
+use tempfile::TempDir;
+use tokio::sync::OwnedSemaphorePermit;
+
+pub use self::create::create;
+use crate::handover::Predecessor;
+use crate::offload::Offload;
+use crate::options::JobOptions;
+use crate::profiles::Remark;
+use crate::submission::Submission;
+
+/// A planned job that waits for its artifacts and for `Run`.
+pub struct Preparation {
+    pub submission: Submission,
+    pub options: JobOptions,
+    pub plan: Plan,
+    /// What its profile has done to that.
+    pub remarks: Vec<Remark>,
+    /// `None` if it was planned without routers.
+    pub offload: Option<Offload>,
+    pub predecessor: Option<Predecessor>,
+    pub directory: TempDir,
+    /// Until then, the plan's dependencies are files of the client, which workers must not be served.
+    pub staged: bool,
+    pub since: Instant,
+    /// Counts it as waiting, wherever it is. `None` for a job that resumes.
+    pub _place: Option<OwnedSemaphorePermit>,
+}

@@ -1,0 +1,35 @@
+//! What a service runs its jobs with.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sponge_engine::{Memory, Slots};
+use sponge_scaling::Cloud;
+
+use crate::cluster::Cluster;
+use crate::durable::StoreSetting;
+use crate::limits::Limits;
+use crate::options::Capabilities;
+use crate::profiles::Profiles;
+
+pub struct Resources {
+    pub directory: PathBuf,
+    pub slots: usize,
+    pub shared_slots: Arc<Slots>,
+    pub profiles: Profiles,
+    pub memory: Arc<Memory>,
+    pub cloud: Option<Arc<Cloud>>,
+    pub cluster: Cluster,
+    pub store: StoreSetting,
+    pub limits: Limits,
+}
+
+impl Resources {
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_functions: self.cloud.is_some(),
+            has_vms: self.cluster.vm_pool.is_some(),
+            has_workers: self.cluster.roster.is_some(),
+        }
+    }
+}
