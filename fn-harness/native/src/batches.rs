@@ -9,14 +9,22 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use sponge_rows::Frame;
+use sponge_rows::pack::{binary, read_ipc, write_ipc};
 
-use crate::expand::{Form, Graph, Outputs, Transform, config};
-use crate::frame::Frame;
-use crate::pack::{binary, read_ipc, write_ipc};
-use crate::run::each;
+use crate::catalog::{Catalog, Transform};
+use crate::config;
+use crate::graph::{Form, Graph, Outputs};
+use crate::step::{OUTPUT, each};
 
 /// The annotation that holds a stream with no rows.
 const EMPTY_BATCH: &str = "sponge:empty_batch";
+
+/// Adds the transforms that hand rows to an SDK as Arrow batches, and take them back.
+pub fn register(catalog: &mut Catalog) {
+    catalog.add::<ToArrow>("to_arrow", &["input"], &[OUTPUT]);
+    catalog.add::<FromArrow>("from_arrow", &["input"], &[OUTPUT]);
+}
 
 config! {
     /// Turns rows into Arrow IPC streams of one batch each, with their event times in milliseconds as a last column.

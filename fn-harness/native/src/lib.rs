@@ -1,42 +1,29 @@
-//! Transforms that run on Arrow columns, with no SDK.
+//! Expands and runs native transforms, which work on Arrow columns with no SDK.
 //!
 //! This crate acts as one more SDK. [`expand`] turns a transform into Beam's primitives in a native environment, and
 //! [`executor`] runs their bundles. So the planner fuses them, and the engine checkpoints, moves and offloads them,
 //! as it does any other stage.
+//!
+//! The transforms themselves are in the crates above, which add them to a [`Catalog`]. Each is a struct of settings,
+//! declared with [`config!`], that implements [`Transform`] by adding [`Step`]s and [`Source`]s to a [`Graph`].
 
 mod batches;
+mod catalog;
+mod clock;
 mod expand;
-mod files;
-mod frame;
-mod kafka;
-mod ordered;
-mod pack;
-mod records;
-mod rows;
+mod graph;
+mod recipe;
 mod run;
-mod socket;
-mod sql;
+mod settings;
+mod step;
+mod threads;
 
-pub use expand::{discover, expand};
-pub use files::remove_drafts;
+pub use batches::register;
+pub use catalog::{Catalog, Transform};
+pub use clock::note_unrepeatable_call;
+pub use expand::expand;
+pub use graph::{Form, Graph, Outputs, Stream};
 pub use run::executor;
-
-/// The stack for threads that plan a query, which recurses.
-const STACK_BYTES: usize = 64 << 20;
-
-/// Runs `work` on a thread with a deep stack, within the current runtime.
-fn with_deep_stack<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Handle::current();
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
-            let _inside = runtime.enter();
-            work()
-        })?;
-        thread.join().map_err(run::describe_panic)?
-    })
-}
-
-/// Steps run on threads that may block.
-fn wait<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Handle::current().block_on(future)
-}
+pub use settings::{Described, Setting, Typed, millis};
+pub use step::{Bag, Context, Finalizer, OUTPUT, Residual, Run, Source, Step, each};
+pub use threads::{describe_panic, wait, with_deep_stack};

@@ -182,7 +182,7 @@ async fn remove_drafts(job: &Arc<Job>) {
     #[cfg(feature = "native")]
     {
         let job = job.clone();
-        drop(tokio::task::spawn_blocking(move || sponge_native::remove_drafts(&job.submission.pipeline)).await);
+        drop(tokio::task::spawn_blocking(move || sponge_connectors::remove_drafts(&job.submission.pipeline)).await);
     }
     #[cfg(not(feature = "native"))]
     let _ = job;

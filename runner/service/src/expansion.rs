@@ -9,7 +9,7 @@ use tonic::{Request, Response, Status};
 use crate::rpc::Reply;
 
 #[cfg(feature = "native")]
-use sponge_native::{discover, expand};
+use crate::native::{discover, expand};
 
 #[cfg(not(feature = "native"))]
 fn expand(_: ExpansionRequest) -> ExpansionResponse {

@@ -20,6 +20,8 @@ mod limits;
 mod local_cloud;
 mod logging;
 mod machine;
+#[cfg(feature = "native")]
+mod native;
 mod offload;
 mod options;
 mod outline;
@@ -110,7 +112,7 @@ fn on_all_cores(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Resul
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     #[cfg(feature = "native")]
-    sponge_sdk_host::provide_native(sponge_native::executor);
+    sponge_sdk_host::provide_native(native::executor);
     match cli {
         Cli::Serve(args) => {
             args.resources.limit_arenas();

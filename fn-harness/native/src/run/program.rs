@@ -1,24 +1,22 @@
 //! A stage's descriptor as steps that call each other.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result, bail};
 use arrow::datatypes::SchemaRef;
 use prost::Message;
-use sponge_coders::{Reader, Shape, TimerCodec, WindowCodec};
+use sponge_coders::WindowCodec;
 use sponge_plan::Function;
 use sponge_proto::fn_api::RemoteGrpcPort;
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::{runner, transform};
-use sponge_sdk_host::{Bundle, Event, Outcome};
-use tokio::sync::mpsc;
+use sponge_rows::{Layout, Port, window_codec};
 
-use super::context::{Context, Finalizer, Running};
-use super::source::{self, Cursor};
-use super::wire::{Layout, Port, window_codec};
-use super::{Step, each, windows};
-use crate::expand::{Part, rebuild};
+use super::{source, windows};
+use crate::catalog::Catalog;
+use crate::expand::rebuild;
+use crate::graph::Part;
+use crate::step::{Step, each};
 
 pub(super) struct Collection {
     pub id: String,
@@ -32,7 +30,7 @@ pub(super) struct Collection {
 pub(super) struct Node {
     pub id: String,
     pub name: String,
-    step: Box<dyn Step>,
+    pub step: Box<dyn Step>,
     pub input: usize,
     /// By tag.
     pub outputs: Vec<(String, usize)>,
@@ -40,11 +38,12 @@ pub(super) struct Node {
 
 pub(super) struct Program {
     pub source: Port,
-    first: usize,
+    /// The collection that the input goes to.
+    pub first: usize,
     pub collections: Vec<Collection>,
     /// Each comes after those whose output it reads.
     pub nodes: Vec<Node>,
-    takes_restrictions: bool,
+    pub takes_restrictions: bool,
 }
 
 fn port(function: &Function, id: &str) -> Result<Port> {
@@ -52,7 +51,7 @@ fn port(function: &Function, id: &str) -> Result<Port> {
     Port::of(&RemoteGrpcPort::decode(&*spec.payload)?.coder_id, &function.descriptor.coders)
 }
 
-fn step(spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
+fn step(catalog: &Catalog, spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
     let function = match spec.urn.as_str() {
         transform::FLATTEN => return Ok(Box::new(each(|frame, context| context.emit(frame)))),
         transform::WINDOW_INTO => {
@@ -61,14 +60,14 @@ fn step(spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
         transform::MERGE_ACCUMULATORS => pb::CombinePayload::decode(&*spec.payload)?.combine_fn,
         _ => pb::ParDoPayload::decode(&*spec.payload)?.do_fn,
     };
-    match rebuild(&function.unwrap_or_default().payload)? {
+    match rebuild(catalog, &function.unwrap_or_default().payload)? {
         Part::Step(step) => Ok(step),
         Part::Source(source) => source::step(&spec.urn, source),
     }
 }
 
 impl Program {
-    pub fn compile(function: &Function) -> Result<Self> {
+    pub fn compile(catalog: &Catalog, function: &Function) -> Result<Self> {
         let descriptor = &function.descriptor;
         let index: HashMap<_, _> = descriptor.pcollections.keys().zip(0..).collect();
         let find = |id: &String| index.get(id).copied().with_context(|| format!("collection {id:?} is missing"));
@@ -93,7 +92,7 @@ impl Program {
                 if let Some(sink) = function.sinks.iter().position(|sink| sink == id) {
                     collections[input].sinks.push((sink, port(function, id)?));
                 } else {
-                    let step = step(&spec).with_context(|| format!("{name:?}"))?;
+                    let step = step(catalog, &spec).with_context(|| format!("{name:?}"))?;
                     unordered.push(Node { id: id.clone(), name, step, input, outputs: outputs.clone() });
                 }
             }
@@ -106,38 +105,5 @@ impl Program {
             nodes.push(unordered.remove(ready));
         }
         Ok(Self { source: port(function, &function.source)?, first, collections, nodes, takes_restrictions })
-    }
-
-    pub fn run(
-        &self,
-        bundle: Bundle,
-        cursor: &Cursor,
-        events: &mpsc::UnboundedSender<Event>,
-    ) -> Result<(Outcome, Vec<Finalizer>)> {
-        let runs = self.nodes.iter().map(|node| RefCell::new(node.step.begin())).collect();
-        let running = Running::new(self, runs, bundle.state.as_deref(), events);
-        let mut restrictions = Vec::new();
-        for mut reader in bundle.input.iter().map(|chunk| Reader::new(chunk)) {
-            while !reader.is_empty() {
-                if self.takes_restrictions {
-                    restrictions.extend(self.source.read(&mut reader, 1)?);
-                } else {
-                    let frames = self.source.read(&mut reader, usize::MAX)?;
-                    frames.into_iter().try_for_each(|frame| running.deliver(self.first, frame))?;
-                }
-            }
-        }
-        cursor.open(restrictions.len());
-        while let Some(next) = cursor.claim() {
-            running.deliver(self.first, restrictions[next].clone())?;
-        }
-        let codec = TimerCodec { key: Shape::Prefixed, window: self.source.windows };
-        for (_, timers) in &bundle.timers {
-            for timer in codec.read_all(timers)? {
-                Context::call(&running, 0, |run, context| run.on_timer(&timer, context))?;
-            }
-        }
-        (0..self.nodes.len()).try_for_each(|node| Context::call(&running, node, |run, context| run.finish(context)))?;
-        Ok(running.finish())
     }
 }

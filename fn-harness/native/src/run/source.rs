@@ -1,60 +1,35 @@
-//! Sources, as the steps that a splittable DoFn expands into. A restriction is bytes that only its source reads.
+//! Runs a source as the steps that a splittable DoFn expands into.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arrow::array::{AsArray, Float64Array};
 use parking_lot::Mutex;
-use sponge_coders::time::{self, Millis};
 use sponge_proto::fn_api::ProcessBundleSplitResponse;
 use sponge_proto::fn_api::process_bundle_split_response::ChannelSplit;
 use sponge_proto::urns::transform;
+use sponge_rows::Frame;
+use sponge_rows::pack::binary;
 
-use super::{Context, Step, each};
-use crate::frame::Frame;
-use crate::pack::binary;
+use crate::step::{Residual, Source, Step, each};
 
-/// Work that a source has yet to do.
-pub(crate) struct Residual {
-    pub restriction: Vec<u8>,
-    /// In any unit that is the same for all of the source's restrictions.
-    pub size: f64,
-    pub watermark: Millis,
-    pub delay: Option<Duration>,
-}
-
-impl Residual {
-    pub fn new(restriction: &impl serde::Serialize, size: f64) -> Result<Self> {
-        Ok(Self { restriction: serde_json::to_vec(restriction)?, size, watermark: time::MIN, delay: None })
-    }
-
-    /// The element of the impulse, the restriction, and its size.
-    pub(super) fn frame(&self, like: &Frame) -> Frame {
-        let columns = vec![binary(&[]), binary(&self.restriction), Arc::new(Float64Array::from(vec![self.size])) as _];
-        like.slice(0, 1).with(columns)
-    }
-}
-
-pub(crate) trait Source: Send + Sync {
-    /// All of its work.
-    fn split(&self) -> Result<Vec<Residual>>;
-
-    /// Reads for a short while, and returns what is left.
-    fn read(&self, restriction: &[u8], context: &mut Context<'_>) -> Result<Vec<Residual>>;
+/// The element of the impulse, the restriction, and its size.
+fn element(residual: &Residual, like: &Frame) -> Frame {
+    let size = Arc::new(Float64Array::from(vec![residual.size]));
+    like.slice(0, 1).with(vec![binary(&[]), binary(&residual.restriction), size])
 }
 
 pub(super) fn step(urn: &str, source: Arc<dyn Source>) -> Result<Box<dyn Step>> {
     Ok(match urn {
         transform::SDF_PAIR => Box::new(each(|frame, context| context.emit(frame.with(vec![binary(&[]); 2])))),
         transform::SDF_SPLIT => Box::new(each(move |frame, context| {
-            source.split()?.iter().try_for_each(|residual| context.emit(residual.frame(&frame)))
+            source.split()?.iter().try_for_each(|residual| context.emit(element(residual, &frame)))
         })),
         // Only what has no end is truncated, and nothing of it is kept.
         transform::SDF_TRUNCATE => Box::new(each(|_, _| Ok(()))),
         transform::SDF_PROCESS => Box::new(each(move |frame, context| {
             for residual in source.read(frame.columns[1].as_binary::<i32>().value(0), context)? {
-                context.defer(&residual.frame(&frame), &residual)?;
+                context.defer(&element(&residual, &frame), residual.watermark, residual.delay)?;
             }
             Ok(())
         })),

@@ -6,10 +6,10 @@ use anyhow::{Context as _, Result};
 use sponge_coders::iterable;
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::window_fn;
+use sponge_rows::{Frame, Place};
 use sponge_windows::WindowFn;
 
-use super::{Step, each};
-use crate::frame::{Frame, Place};
+use crate::step::{Step, each};
 
 pub(super) fn window_into(spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
     if spec.urn == window_fn::GLOBAL {

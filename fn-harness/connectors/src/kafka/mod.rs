@@ -1,0 +1,239 @@
+//! Kafka, through librdkafka.
+
+mod client;
+mod feed;
+mod group;
+mod kafka_io;
+mod limited;
+mod messages;
+mod monitor;
+mod partition;
+mod sequence;
+mod sink;
+mod source;
+mod transactions;
+mod watermark;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, new_null_array};
+use arrow::datatypes::DataType;
+use sponge_coders::time::Millis;
+
+pub(crate) use kafka_io::{KAFKA_IO_READ, KAFKA_IO_READ_WITH_METADATA, KAFKA_IO_WRITE, KafkaIoRead, KafkaIoWrite};
+
+use crate::records::{Intake, write_json};
+use client::Cluster;
+use messages::Shape;
+use sink::{Destination, Sink};
+use source::{Settings, Start, Timing};
+use sponge_native::{Form, Graph, Outputs, Stream, Transform, config, each, millis};
+use sponge_rows::frame::cast;
+use sponge_rows::{Frame, Place, pack};
+use sponge_sql::{Scope, parse_schema};
+use watermark::Policy;
+
+fn now() -> Millis {
+    chrono::Utc::now().timestamp_millis()
+}
+
+config! {
+    /// Reads the committed records of Kafka topics. Checkpoints hold its offsets.
+    ReadKafka {
+        /// HOST:PORT, or several with commas.
+        bootstrap_servers: String,
+        /// The topics.
+        topics: Vec<String>,
+        /// With a schema, each value is a JSON object, and tombstones are skipped. Without one, rows have the key, the
+        /// value and their metadata.
+        schema: Option<String>,
+        /// earliest, the default; latest; or a time such as 2024-12-31T23:59:59Z.
+        start: Option<String>,
+        /// A consumer group, whose offsets come before `start`, and are committed as checkpoints cover them.
+        group: Option<String>,
+        /// Whether to stop at the ends that the partitions have when the job starts.
+        bounded: Option<bool>,
+        /// An expression for the event time, which is Kafka's timestamp by default.
+        timestamp: Option<String>,
+        /// How much earlier than the latest of its partition a record may be without being late. By default 15,
+        /// and a backlog may be in any order.
+        max_delay_seconds: Option<f64>,
+        /// After how long with no record the watermark of a partition follows the clock. By default 5, or as
+        /// long as its latest record is old.
+        idle_seconds: Option<f64>,
+        /// librdkafka's properties, such as those for TLS and SASL.
+        properties: Option<BTreeMap<String, String>>,
+        /// The name of an output for bad records, which otherwise fail the job.
+        error_output: Option<String>,
+    }
+}
+
+impl Transform for ReadKafka {
+    fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
+        let start = match self.start.as_deref() {
+            None | Some("earliest") => Start::Earliest,
+            Some("latest") => Start::Latest,
+            Some(time) => {
+                let parsed = chrono::DateTime::parse_from_rfc3339(time).ok();
+                Start::Time(
+                    parsed
+                        .with_context(|| format!("start is {time:?}, not earliest, latest or a time"))?
+                        .timestamp_millis(),
+                )
+            }
+        };
+        let shape = if self.schema.is_some() { Shape::Json } else { Shape::Whole };
+        let schema = self.schema.map_or_else(|| Ok(shape.schema()), |schema| parse_schema(&schema))?;
+        let (mut properties, has_group) = (self.properties.unwrap_or_default(), self.group.is_some());
+        properties.extend(self.group.map(|group| ("group.id".into(), group)));
+        let settings = Settings {
+            cluster: Cluster::of(self.bootstrap_servers, Some(properties))?,
+            topics: checked(self.topics)?,
+            start,
+            resumes: has_group,
+            commits: has_group,
+            is_bounded: self.bounded.unwrap_or(false),
+            timing: if self.timestamp.is_some() { Timing::Expression } else { Timing::Kafka },
+            policy: Policy {
+                max_delay: self.max_delay_seconds.map(|seconds| millis("max_delay_seconds", seconds)).transpose()?,
+                idle: self.idle_seconds.map(|seconds| millis("idle_seconds", seconds)).transpose()?,
+            },
+            shape,
+            intake: Intake::new(schema, self.timestamp.as_deref(), self.error_output)?,
+        };
+        settings.check_replay(graph)?;
+        let (is_bounded, forms) = (settings.is_bounded, settings.intake.forms());
+        settings.add_source(graph, |graph, topics| graph.source(is_bounded, &forms, topics))
+    }
+}
+
+/// Each once.
+fn checked(mut topics: Vec<String>) -> Result<Vec<String>> {
+    ensure!(!topics.is_empty(), "it names no topic");
+    for topic in &topics {
+        let is_legal = !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        ensure!(is_legal, "{topic:?} cannot be the name of a topic");
+    }
+    topics.sort();
+    topics.dedup();
+    Ok(topics)
+}
+
+config! {
+    /// Writes rows to a Kafka topic.
+    WriteKafka {
+        /// HOST:PORT, or several with commas.
+        bootstrap_servers: String,
+        /// The topic.
+        topic: String,
+        /// An expression for the key. By default there is none.
+        key: Option<String>,
+        /// An expression for the value. By default it is the row as a JSON object.
+        value: Option<String>,
+        /// With an id that no other running sink has, each record is committed once: after a checkpoint or, in
+        /// deterministic mode, as the watermark passes it.
+        transactional_id: Option<String>,
+        /// The number of transactions that may be open at once, by default 2.
+        shards: Option<usize>,
+        /// Whether a record has the event time of its row. By default it has the time at which it is sent.
+        keep_event_time: Option<bool>,
+        /// librdkafka's properties, such as those for TLS and SASL.
+        properties: Option<BTreeMap<String, String>>,
+    }
+}
+
+/// Anything but bytes becomes its text.
+fn as_bytes(column: &ArrayRef) -> Result<ArrayRef> {
+    let column = if column.data_type().is_binary() { column.clone() } else { cast(column, &DataType::Utf8)? };
+    cast(&column, &DataType::Binary)
+}
+
+impl Transform for WriteKafka {
+    fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
+        let (input, cluster) = (graph.input()?, Cluster::of(self.bootstrap_servers, self.properties)?);
+        // No checkpoint may hold the state of the sink yet when the job is restored, but the pipeline is the same.
+        let series =
+            u128::from_be_bytes(graph.remember(|| Ok(uuid::Uuid::new_v4().as_bytes().into()))?[..].try_into()?);
+        let (scope, schema) = (Scope::of(input.schema())?, input.schema().clone());
+        let compile = |text: Option<String>| {
+            let exprs = text.map(|text| scope.compile(&[scope.parse(&text)?])).transpose()?;
+            exprs.iter().try_for_each(|it| as_bytes(&new_null_array(it.fields[0].data_type(), 1)).map(drop))?;
+            anyhow::Ok(exprs)
+        };
+        let (key, value) = (compile(self.key)?, compile(self.value)?);
+        let encode = each(move |frame, context| {
+            let keys = key.as_ref().map_or(Ok(new_null_array(&DataType::Binary, frame.len())), |key| {
+                as_bytes(&key.evaluate(&frame)?[0])
+            })?;
+            let values = match &value {
+                Some(value) => as_bytes(&value.evaluate(&frame)?[0])?,
+                None => {
+                    let lines = write_json(&frame.named(&schema)?)?;
+                    Arc::new(BinaryArray::from(Vec::from_iter(lines.split(|&byte| byte == b'\n').take(frame.len()))))
+                }
+            };
+            // A row counts once in each of its windows.
+            let pairs = Frame { columns: vec![keys, values], times: frame.times, place: Place::GLOBAL };
+            context.windows(&frame.place).iter().try_for_each(|_| context.emit(pairs.clone()))
+        });
+        let (pairs, topic) =
+            (graph.map_globally("Encode", &input, Form::NullablePairs, encode)?, checked(vec![self.topic])?.remove(0));
+        let destination = Destination { cluster, topic, keeps_event_time: self.keep_event_time.unwrap_or(false) };
+        match (self.transactional_id, self.shards) {
+            (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),
+            (None, Some(_)) | (_, Some(0)) => bail!("shards needs a transactional_id, and cannot be 0"),
+            (Some(id), shards) => {
+                let position = destination.cluster.locate(&format!("Kafka transactions {id:?}"));
+                let (committer, shards) = (transactions::Committer::new(destination, id), shards.unwrap_or(2));
+                let outputs = write_once(graph, &pairs, shards.min(sponge_coders::KEY_GROUPS), committer, series)?;
+                graph.describe_step(sponge_proto::urns::display::TRANSACTS, position);
+                Ok(outputs)
+            }
+        }
+    }
+}
+
+fn write_once(
+    graph: &mut Graph<'_>,
+    pairs: &Stream,
+    shards: usize,
+    committer: transactions::Committer,
+    series: u128,
+) -> Result<Outputs> {
+    let send = each(move |frame, context| {
+        let [keys, values] = [0, 1].map(|index| frame.columns[index].as_binary::<i32>());
+        let hashes =
+            keys.iter().zip(values).map(|(key, value)| xxhash_rust::xxh3::xxh3_64(key.or(value).unwrap_or_default()));
+        let parts = frame.split(&Vec::from_iter(hashes.map(|hash| (hash % shards as u64) as usize)), shards)?;
+        parts.iter().try_for_each(|(shard, rows)| context.emit(pack::element(shard.to_string().as_bytes(), 0, rows)?))
+    });
+    let (packs, numbered) = (graph.map("Send", pairs, Form::Pairs, send)?, [(sponge_native::OUTPUT, Form::Pairs)]);
+    if graph.is_deterministic() {
+        let mut inputs = vec![packs];
+        if !pairs.is_bounded {
+            let impulse = graph.impulse()?;
+            let seed = each(move |_, context| {
+                (0..shards)
+                    .try_for_each(|shard| context.emit(transactions::seed(shard.to_string().as_bytes(), series)?))
+            });
+            inputs.push(graph.map("Seed", &impulse, Form::Pairs, seed)?);
+        }
+        let packs = graph.flatten(&inputs)?;
+        return sponge_sql::behind_barrier(
+            graph,
+            [pairs, &packs],
+            transactions::BAGS[0],
+            move |shard, rows, context| committer.release(series, shard, rows, context),
+        );
+    }
+    let numbered = Graph::only(graph.keyed(
+        "Number",
+        &packs,
+        (&transactions::BAGS[..1], false),
+        &numbered,
+        each(transactions::number),
+    )?)?;
+    graph.keyed("Commit", &numbered, (&transactions::BAGS, true), &[], committer)
+}

@@ -1,0 +1,25 @@
+//! The native sources and sinks: files, Kafka and a socket.
+
+mod files;
+mod kafka;
+mod records;
+mod socket;
+
+use sponge_native::{Catalog, OUTPUT};
+
+pub use files::remove_drafts;
+
+/// Adds the transforms of this crate.
+pub fn register(catalog: &mut Catalog) {
+    let (input, output) = (&["input"], &[OUTPUT]);
+    catalog.add::<files::ReadCsv>("read_csv", &[], output);
+    catalog.add::<files::ReadJson>("read_json", &[], output);
+    catalog.add::<files::ReadParquet>("read_parquet", &[], output);
+    catalog.add::<files::WriteFiles>("write_files", input, output);
+    catalog.add::<kafka::ReadKafka>("read_kafka", &[], output);
+    catalog.add::<kafka::WriteKafka>("write_kafka", input, &[]);
+    catalog.add::<socket::ReadSocket>("read_socket", &[], output);
+    catalog.add_unlisted::<kafka::KafkaIoRead<false>>(kafka::KAFKA_IO_READ);
+    catalog.add_unlisted::<kafka::KafkaIoRead<true>>(kafka::KAFKA_IO_READ_WITH_METADATA);
+    catalog.add_unlisted::<kafka::KafkaIoWrite>(kafka::KAFKA_IO_WRITE);
+}

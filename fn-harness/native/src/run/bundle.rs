@@ -1,0 +1,169 @@
+//! Runs one bundle through the steps of a program.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use sponge_coders::time::Millis;
+use sponge_coders::{Reader, Shape, TimerCodec, Window, put_varint};
+use sponge_proto::fn_api::{BundleApplication, DelayedBundleApplication};
+use sponge_proto::pipeline::MonitoringInfo;
+use sponge_proto::urns::{metric, metric_type};
+use sponge_rows::{Frame, Place};
+use sponge_sdk_host::{Bundle, Event, Outcome, StateAccess};
+use tokio::sync::mpsc;
+
+use super::program::Program;
+use super::source::Cursor;
+use crate::step::{Context, Finalizer, OUTPUT, Run, Runtime};
+
+pub(super) fn run(
+    program: &Program,
+    bundle: Bundle,
+    cursor: &Cursor,
+    events: &mpsc::UnboundedSender<Event>,
+) -> Result<(Outcome, Vec<Finalizer>)> {
+    let runs = program.nodes.iter().map(|node| RefCell::new(node.step.begin())).collect();
+    let running = Running { program, runs, state: bundle.state.as_deref(), events, tally: RefCell::default() };
+    let mut restrictions = Vec::new();
+    for mut reader in bundle.input.iter().map(|chunk| Reader::new(chunk)) {
+        while !reader.is_empty() {
+            if program.takes_restrictions {
+                restrictions.extend(program.source.read(&mut reader, 1)?);
+            } else {
+                let frames = program.source.read(&mut reader, usize::MAX)?;
+                frames.into_iter().try_for_each(|frame| running.deliver(program.first, frame))?;
+            }
+        }
+    }
+    cursor.open(restrictions.len());
+    while let Some(next) = cursor.claim() {
+        running.deliver(program.first, restrictions[next].clone())?;
+    }
+    let codec = TimerCodec { key: Shape::Prefixed, window: program.source.windows };
+    for (_, timers) in &bundle.timers {
+        for timer in codec.read_all(timers)? {
+            running.call(0, |run, context| run.on_timer(&timer, context))?;
+        }
+    }
+    (0..program.nodes.len()).try_for_each(|node| running.call(node, |run, context| run.finish(context)))?;
+    Ok(running.finish())
+}
+
+#[derive(Default)]
+struct Tally {
+    elements: BTreeMap<usize, usize>,
+    counters: BTreeMap<(usize, &'static str), u64>,
+    residuals: Vec<DelayedBundleApplication>,
+    finalizers: Vec<Finalizer>,
+}
+
+/// A bundle under way.
+struct Running<'a> {
+    program: &'a Program,
+    runs: Vec<RefCell<Box<dyn Run + 'a>>>,
+    state: Option<&'a dyn StateAccess>,
+    events: &'a mpsc::UnboundedSender<Event>,
+    tally: RefCell<Tally>,
+}
+
+/// Marks an error that names its transform already.
+#[derive(Debug)]
+struct Blamed(String);
+
+impl std::fmt::Display for Blamed {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "In {:?}", self.0)
+    }
+}
+
+impl Running<'_> {
+    /// Calls the step of `node`. An error names the transform that it began in.
+    fn call(&self, node: usize, call: impl FnOnce(&mut dyn Run, &mut Context<'_>) -> Result<()>) -> Result<()> {
+        let outcome = call(&mut **self.runs[node].borrow_mut(), &mut Context::new(self, node));
+        let blame = || Blamed(self.program.nodes[node].name.clone());
+        outcome.map_err(|error| if error.is::<Blamed>() { error } else { error.context(blame()) })
+    }
+
+    fn finish(self) -> (Outcome, Vec<Finalizer>) {
+        let Tally { elements, counters, residuals, finalizers } = self.tally.into_inner();
+        let sum = |urn: &str, labels: &[(&str, &str)], count: u64| {
+            let (mut payload, labels) = (Vec::new(), labels.iter().map(|&(a, b)| (a.into(), b.into())).collect());
+            put_varint(&mut payload, count as i64);
+            let (urn, r#type) = (urn.into(), metric_type::SUM_INT64.into());
+            MonitoringInfo { urn, r#type, payload: payload.into(), labels, start_time: None }
+        };
+        let Program { collections, nodes, .. } = self.program;
+        let elements = elements.into_iter().map(|(collection, count)| {
+            sum(metric::ELEMENT_COUNT, &[("PCOLLECTION", &collections[collection].id)], count as u64)
+        });
+        let counters = counters.into_iter().map(|((node, name), count)| {
+            sum(
+                metric::USER_COUNTER,
+                &[("PTRANSFORM", &nodes[node].id), ("NAMESPACE", "sponge"), ("NAME", name)],
+                count,
+            )
+        });
+        let needs_finalization = !finalizers.is_empty();
+        (Outcome { residuals, metrics: elements.chain(counters).collect(), needs_finalization }, finalizers)
+    }
+}
+
+impl Runtime for Running<'_> {
+    fn outputs(&self, node: usize) -> &[(String, usize)] {
+        &self.program.nodes[node].outputs
+    }
+
+    fn windows(&self, node: usize, place: &Place) -> Vec<Window> {
+        let input = &self.program.collections[self.program.nodes[node].input];
+        let mut windows = Vec::new();
+        input.windows.for_each(&place.windows, |window| windows.push(window));
+        windows
+    }
+
+    fn deliver(&self, collection: usize, frame: Frame) -> Result<()> {
+        if frame.is_empty() {
+            return Ok(());
+        }
+        *self.tally.borrow_mut().elements.entry(collection).or_default() += frame.len();
+        let collection = &self.program.collections[collection];
+        let frame = frame.conform(&collection.schema)?;
+        for (sink, port) in &collection.sinks {
+            let mut bytes = Vec::new();
+            port.write(&frame, &mut bytes)?;
+            self.report(Event::Data { sink: *sink, bytes: bytes.into() })?;
+        }
+        let read = |&node: &usize| self.call(node, |run, context| run.process(frame.clone(), context));
+        collection.readers.iter().try_for_each(read)
+    }
+
+    fn count(&self, node: usize, name: &'static str, amount: u64) {
+        *self.tally.borrow_mut().counters.entry((node, name)).or_default() += amount;
+    }
+
+    fn finalize(&self, finalizer: Finalizer) {
+        self.tally.borrow_mut().finalizers.push(finalizer);
+    }
+
+    fn defer(&self, element: &Frame, watermark: Millis, delay: Option<Duration>) -> Result<()> {
+        let (mut bytes, mut application) = (Vec::new(), BundleApplication::default());
+        self.program.source.write(element, &mut bytes)?;
+        application.element = bytes.into();
+        let hold = application.output_watermarks.entry(OUTPUT.into()).or_default();
+        hold.seconds = watermark.div_euclid(1000);
+        hold.nanos = watermark.rem_euclid(1000) as i32 * 1_000_000;
+        let requested_time_delay = delay.map(TryInto::try_into).transpose()?;
+        let deferred = DelayedBundleApplication { application: Some(application), requested_time_delay };
+        self.tally.borrow_mut().residuals.push(deferred);
+        Ok(())
+    }
+
+    fn report(&self, event: Event) -> Result<()> {
+        self.events.send(event).map_err(|_| anyhow!("the bundle was given up"))
+    }
+
+    fn state(&self) -> Option<&dyn StateAccess> {
+        self.state
+    }
+}
