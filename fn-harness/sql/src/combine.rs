@@ -114,8 +114,7 @@ impl Combiner {
                 let is_kept = |(number, count): (usize, &i64)| Some(keeps_all || before.get(number) != Some(count));
                 let kept = groups.number(keys, states.len())?.into_iter().zip(now.values()).map(is_kept);
                 let changed = states.filter(&BooleanArray::from_iter(kept))?;
-                context.clear(&bag)?;
-                context.append(&bag, &pack::write(COUNTED, &states.with([keys, &[Arc::new(now) as _]].concat()))?)?;
+                context.set(&bag, &pack::write(COUNTED, &states.with([keys, &[Arc::new(now) as _]].concat()))?)?;
                 if !changed.is_empty() {
                     context.emit(pack::element(key, COUNTED, &changed)?)?;
                 }

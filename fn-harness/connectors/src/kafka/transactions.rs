@@ -34,16 +34,11 @@ pub(super) const BAGS: [&str; 2] = ["next", "ahead"];
 const SEED_TIME: Millis = time::MIN - 1;
 
 fn load(shard: &[u8], context: &Context<'_>) -> Result<Option<Number>> {
-    let mut found = None;
-    context
-        .read(&Bag::new(BAGS[0], shard, &Window::Global), |bytes| Number::read(bytes).map(|it| found = Some(it.0)))?;
-    Ok(found)
+    context.get(&Bag::new(BAGS[0], shard, &Window::Global), |bytes| Ok(Number::read(bytes)?.0))
 }
 
 fn store(number: Number, shard: &[u8], context: &Context<'_>) -> Result<()> {
-    let bag = Bag::new(BAGS[0], shard, &Window::Global);
-    context.clear(&bag)?;
-    context.append(&bag, &number.bytes())
+    context.set(&Bag::new(BAGS[0], shard, &Window::Global), &number.bytes())
 }
 
 /// The first of the two steps.

@@ -146,6 +146,22 @@ impl<'a> Context<'a> {
         self.serve(bag.0.clone(), Request::Append(api::StateAppendRequest { data: data.into() })).map(drop)
     }
 
+    /// For a bag that holds one value: what `parse` makes of that, if there is one.
+    pub fn get<T>(&self, bag: &Bag, parse: impl Fn(&[u8]) -> Result<T>) -> Result<Option<T>> {
+        let mut value = None;
+        self.read(bag, |item| {
+            value = Some(parse(item)?);
+            Ok(())
+        })?;
+        Ok(value)
+    }
+
+    /// Makes `item` the one value of `bag`.
+    pub fn set(&self, bag: &Bag, item: &[u8]) -> Result<()> {
+        self.clear(bag)?;
+        self.append(bag, item)
+    }
+
     /// Empties `bag`.
     pub fn clear(&self, bag: &Bag) -> Result<()> {
         self.serve(bag.0.clone(), Request::Clear(Default::default())).map(drop)

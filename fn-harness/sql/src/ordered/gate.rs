@@ -41,13 +41,12 @@ impl Gate {
     /// Makes sure that the timer fires by `time`.
     fn wake(&self, key: &[u8], window: &Window, time: Millis, context: &mut Context<'_>) -> Result<()> {
         let time = if self.machine.waits_for_end() { window.max_timestamp() } else { time.min(window.max_timestamp()) };
-        let (due, mut is_set) = (Bag::new(BAGS[2], key, window), false);
-        context.read(&due, |at| Ok(Reader::new(at).array().map(|at| is_set = i64::from_be_bytes(at) <= time)?))?;
-        if is_set {
+        let due = Bag::new(BAGS[2], key, window);
+        let set_for = context.get(&due, |at| Ok(i64::from_be_bytes(Reader::new(at).array()?)))?;
+        if set_for.is_some_and(|at| at <= time) {
             return Ok(());
         }
-        context.clear(&due)?;
-        context.append(&due, &time.to_be_bytes())?;
+        context.set(&due, &time.to_be_bytes())?;
         context.set_timer(key, window, time)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use csv::{Reader, ReaderBuilder};
+use csv::{ByteRecord, Reader, ReaderBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::files::lines::{Scanner, is_line_break, last_line_end};
@@ -97,6 +97,11 @@ impl Dialect {
     /// For text without padding.
     pub fn reader(self, text: &[u8]) -> Reader<&[u8]> {
         ReaderBuilder::new().has_headers(false).flexible(true).delimiter(self.delimiter).from_reader(text)
+    }
+
+    /// The fields of one line, without their padding.
+    pub fn fields(self, line: &[u8]) -> ByteRecord {
+        self.reader(&self.without_padding(line)).byte_records().flatten().next().unwrap_or_default()
     }
 
     pub fn scanner(self) -> impl Scanner {

@@ -34,7 +34,7 @@ impl Candidate {
     fn new(text: &[u8], start: usize, delimiter: u8, schema: &Schema, partition: &Partition) -> Self {
         let dialect = Dialect::of_header(delimiter, &text[start..]);
         let line = dialect.first_record(&text[start..]);
-        let record = dialect.reader(&dialect.without_padding(line)).byte_records().flatten().next().unwrap_or_default();
+        let record = dialect.fields(line);
         let names = Vec::from_iter(record.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()));
         let column = |field: &FieldRef| match position(&names, field.name())? {
             None if !partition.has(field.name()) => bail!("there is no column {:?}", field.name()),

@@ -183,8 +183,7 @@ impl Table<'_> {
 
     /// A title leaves most fields empty, or does not fit the schema.
     fn looks_like_data(&self, line: &[u8]) -> bool {
-        let dialect = self.header.dialect;
-        let record = dialect.reader(&dialect.without_padding(line)).byte_records().flatten().next().unwrap_or_default();
+        let record = self.header.dialect.fields(line);
         let filled = record.iter().filter(|field| !field.trim_ascii().is_empty()).count();
         2 * filled > record.len() && header::declared_delimiter(line).is_none() && self.is_row(record)
     }

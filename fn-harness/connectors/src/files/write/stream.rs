@@ -75,19 +75,14 @@ fn key_of(name: &FileName) -> String {
 
 impl Prepare {
     fn load(context: &Context<'_>) -> Result<Option<StreamRun>> {
-        let mut found = None;
-        context.read(&Bag::new(RUN, ONE_KEY, &Window::Global), |message| {
-            let Body::Run(run) = Body::read(message)? else { return Err(unexpected()) };
-            found = Some(run);
-            Ok(())
-        })?;
-        Ok(found)
+        context.get(&Bag::new(RUN, ONE_KEY, &Window::Global), |message| match Body::read(message)? {
+            Body::Run(run) => Ok(run),
+            _ => Err(unexpected()),
+        })
     }
 
     fn store(run: &StreamRun, context: &Context<'_>) -> Result<()> {
-        let bag = Bag::new(RUN, ONE_KEY, &Window::Global);
-        context.clear(&bag)?;
-        context.append(&bag, &Body::Run(run.clone()).bytes())
+        context.set(&Bag::new(RUN, ONE_KEY, &Window::Global), &Body::Run(run.clone()).bytes())
     }
 
     fn runs_with_files(&self) -> Result<HashSet<u64>> {
