@@ -126,15 +126,6 @@ impl Registry {
             && (self.resources.store.is_given() || plan.is_stream() || durable::may_acknowledge(submission))
     }
 
-    fn open_store(&self) -> Result<JobStore, Status> {
-        self.resources.store.open().map_err(|error| {
-            Status::failed_precondition(shorten(format!(
-                "{error} The job needs it for its checkpoints. Set XDG_STATE_HOME to a folder that can be written, or \
-                 use a service with --store, or set the option checkpoint_interval to 0 to run without any."
-            )))
-        })
-    }
-
     async fn predecessor(
         &self,
         submission: &Submission,
@@ -149,7 +140,8 @@ impl Registry {
             ));
         }
         if let Some(path) = savepoint_path {
-            return Predecessor::stored(&self.open_store()?, path, submission, plan, renames).await.map(Some);
+            let store = self.resources.store.open().map_err(store_is_needed)?;
+            return Predecessor::stored(&store, path, submission, plan, renames).await.map(Some);
         } else if !update {
             return Ok(None);
         }
@@ -205,12 +197,11 @@ impl Registry {
             return if is_in_vain { without(cause) } else { Ok((None, Vec::new())) };
         }
         // Many containers have no home folder. A stream that acknowledges nothing can be run again without a store.
-        if let Err(error) = self.resources.store.open()
-            && !durable::may_acknowledge(submission)
-        {
-            return without(&error.to_string());
-        }
-        let (stored, notices) = preparation::create(self.open_store()?, id, preparation, &|| self.jobs()).await?;
+        let store = match self.resources.store.open() {
+            Err(error) if !durable::may_acknowledge(submission) => return without(&error.to_string()),
+            opened => opened.map_err(store_is_needed)?,
+        };
+        let (stored, notices) = preparation::create(store, id, preparation, &|| self.jobs()).await?;
         Ok((Some(stored), notices))
     }
 
@@ -351,4 +342,11 @@ impl Registry {
         self.running.close();
         self.running.wait().await;
     }
+}
+
+fn store_is_needed(error: StoreError) -> Status {
+    Status::failed_precondition(shorten(format!(
+        "{error} The job needs it for its checkpoints. Set XDG_STATE_HOME to a folder that can be written, or use a \
+         service with --store, or set the option checkpoint_interval to 0 to run without any."
+    )))
 }

@@ -97,6 +97,12 @@ impl Origin {
         }
     }
 
+    /// Whether the origin of `pipeline` would have [commits](Self::has_commits).
+    pub fn names_commits(pipeline: &Pipeline) -> bool {
+        let has_positions = |urn| displayed(pipeline, urn).into_values().any(|positions| !positions.is_empty());
+        has_positions(display::COMMITS) || has_positions(display::TRANSACTS)
+    }
+
     /// Whether it names what it acknowledges.
     pub fn has_commits(&self) -> bool {
         !self.commits.is_empty() || !self.transactions.is_empty()
