@@ -56,11 +56,11 @@ lint: $(SETUPS) dev-build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	ci/java/run lint
+	tests/conformance/java/run lint
 	nexmark/java/run lint
 	nexmark/suite/run lint
-	ci/go/run lint
-	ci/aws/run lint
+	tests/conformance/go/run lint
+	tests/aws/run lint
 
 # The Rust tests read Beam's standard_coders.yaml and trigger_transcripts.yaml from its package.
 test-rust: venv dev-build
@@ -69,20 +69,20 @@ test-rust: venv dev-build
 
 test-python: venv setup-kafka dev-build
 	$(PYTEST) -m "not conformance and not chaos" --numprocesses=2 --dist=loadscope
-	ci/python/beam-suites quick
+	tests/conformance/python/run quick
 
 # The other targets use the oldest Beam that Sponge supports.
 test-newest: setup-newest dev-build
-	ci/newest-python/run quick
+	tests/conformance/newest-python/run quick
 
 test-java: setup-java dev-build
-	ci/java/run quick
+	tests/conformance/java/run quick
 
 test-go: setup-go dev-build
-	ci/go/run quick
+	tests/conformance/go/run quick
 
 test-aws: setup-aws dev-build
-	ci/aws/run test
+	tests/aws/run test
 
 test-nexmark: setup-nexmark dev-build
 	$(NEXMARK_SUITE) check --queries q0 --modes batch
@@ -91,25 +91,25 @@ conformance: conformance-python conformance-newest conformance-java conformance-
 
 conformance-python: $(VENV)/installed-page setup-kafka dev-build
 	$(PYTEST) -m "not chaos"
-	ci/python/beam-suites full
+	tests/conformance/python/run full
 
 conformance-newest: setup-newest setup-kafka dev-build
-	ci/newest-python/run full
+	tests/conformance/newest-python/run full
 
 conformance-java: setup-java dev-build
-	ci/java/run full
+	tests/conformance/java/run full
 
 conformance-go: setup-go dev-build
-	ci/go/run full
+	tests/conformance/go/run full
 
 # Beam's suites again, with three workers behind every service. docs/compatibility.md says why one test is left out.
 conformance-workers: export SPONGE_REAL_BIN := $(SPONGE_BIN)
-conformance-workers: export SPONGE_BIN := $(CURDIR)/ci/cluster/beam-sponge
+conformance-workers: export SPONGE_BIN := $(CURDIR)/tests/conformance/cluster/beam-sponge
 conformance-workers: setup-java setup-go dev-build
-	$(PYTEST) ci/python/portable_runner_test.py
-	ci/python/beam-suites full
-	MODES="batch streaming" ci/java/run full '^(?!.*testWithShardedKeyInGlobalWindow)'
-	ci/go/run full
+	$(PYTEST) tests/conformance/portable_runner_test.py
+	tests/conformance/python/run full
+	MODES="batch streaming" tests/conformance/java/run full '^(?!.*testWithShardedKeyInGlobalWindow)'
+	tests/conformance/go/run full
 
 package-test: venv setup-kafka
 	CARGO_TARGET_DIR=$(TARGET) ci/package-test
@@ -120,7 +120,7 @@ chaos: venv dev-build $(WEED)
 
 # For example: make fuzz FUZZ=coders FUZZ_SECONDS=60
 fuzz: dev-build
-	CARGO_TARGET_DIR=$(TARGET) ci/fuzz/run $(FUZZ)
+	CARGO_TARGET_DIR=$(TARGET) tests/fuzz/run $(FUZZ)
 
 bench: bench-batch bench-scale bench-paths bench-native bench-schedule bench-order
 
@@ -141,7 +141,7 @@ bench-schedule: setup-nexmark build
 
 # For example: make bench-order ORDER="--parts strategies"
 bench-order: venv setup-kafka build
-	PYTHONPATH=nexmark:examples:ci/python ci/offline $(SPONGE_PYTHON) -m sponge_order $(ORDER)
+	PYTHONPATH=nexmark:examples:tests ci/offline $(SPONGE_PYTHON) -m sponge_order $(ORDER)
 
 # For example: make bench-scale SCALE="--parts spill --scale 0.1"
 bench-scale: venv build
@@ -170,19 +170,19 @@ dev-build:
 	$(DEV_CARGO) build --locked --workspace --all-features --all-targets
 
 setup-java: venv
-	ci/java/run setup
+	tests/conformance/java/run setup
 
 setup-go: venv
-	ci/go/run setup
+	tests/conformance/go/run setup
 
 setup-newest: venv
-	ci/newest-python/run setup
+	tests/conformance/newest-python/run setup
 
 setup-kafka:
-	ci/kafka/run setup
+	tests/kit/kafka-broker/run setup
 
 setup-aws: venv
-	ci/aws/run setup
+	tests/aws/run setup
 
 setup-burst: $(VENV)/installed-burst
 	nexmark/java/run setup
@@ -194,15 +194,15 @@ setup-nexmark: $(VENV)/installed-burst
 venv: $(VENV)/installed
 
 $(VENV)/installed-burst: nexmark/requirements.txt $(VENV)/installed
-	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c ci/requirements.txt
+	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c tests/requirements.txt
 	touch $@
 
-$(VENV)/installed-page: ci/python/page-requirements.txt $(VENV)/installed
-	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c ci/requirements.txt
+$(VENV)/installed-page: tests/e2e/page-requirements.txt $(VENV)/installed
+	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c tests/requirements.txt
 	touch $@
 
 # The path file makes `beam_sponge` importable from the checkout, with no build.
-$(VENV)/installed: ci/requirements.txt
+$(VENV)/installed: tests/requirements.txt
 	test -x $(SPONGE_PYTHON) || $(PYTHON) -m venv $(VENV)
 	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
 	echo $(CURDIR)/sdks/python > "$$(echo $(VENV)/lib/python*/site-packages)/beam_sponge.pth"

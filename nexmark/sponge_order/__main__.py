@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from kafka_support import Broker
+from kit.kafka import Broker
 from sponge_order.measure import fill, latency, throughput, warm_up
 
 _JITTER_SECONDS = 0.1

@@ -12,7 +12,7 @@ from typing import Any
 
 import inverted_index
 from beam_sponge.transforms import ReadKafka, WriteKafka
-from durable_support import DurableService
+from kit.services import DurableService
 
 _WORDS = [f"w{rank}" for rank in range(1, 10_000)]
 _ZIPF = list(accumulate(1 / rank for rank in range(1, 10_000)))

@@ -1,0 +1,1 @@
+"""Seeded faults and a real S3 server, for `make chaos`."""

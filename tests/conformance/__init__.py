@@ -1,0 +1,1 @@
+"""Beam's own suites, with a driver and a list of exclusions for each SDK."""
