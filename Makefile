@@ -10,32 +10,40 @@ VENV := $(CURDIR)/.venv
 CACHE := $(CURDIR)/.cache
 PRISM ?= $(CACHE)/prism-$(PRISM_VERSION)/prism
 WEED ?= $(CACHE)/seaweedfs/bin/weed
-NEXMARK_SUITE := PYTHONPATH=nexmark ci/offline $(VENV)/bin/python -m sponge_nexmark
-SETUPS := venv setup-java setup-go setup-aws setup-burst setup-nexmark
+SPONGE_BENCH := PYTHONPATH=nexmark ci/offline $(VENV)/bin/python -m sponge_bench
+SETUPS := venv setup-java setup-go setup-aws setup-nexmark
 PYTEST := ci/offline $(VENV)/bin/python -m pytest
 
 export SPONGE_PYTHON := $(VENV)/bin/python
 export SPONGE_BIN := $(TARGET)/debug/beam-sponge
 export SPONGE_PROFILES := off
 export AWS_EC2_METADATA_DISABLED := true
+# Rust is linked with mold where that is installed.
+CARGO := $(if $(shell command -v mold),mold -run )cargo
 # Clippy compiles our crates, so that their dependencies are built once and not checked as well.
 # Kafka's client needs OpenSSL, which takes minutes to compile. The machine's own serves if it has one.
 DEV_CARGO := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
-	OPENSSL_NO_VENDOR=$(shell pkg-config --exists openssl 2>/dev/null && echo 1 || echo 0) cargo
+	OPENSSL_NO_VENDOR=$(shell pkg-config --exists openssl 2>/dev/null && echo 1 || echo 0) $(CARGO)
+# The Rust tests read Beam's standard_coders.yaml and trigger_transcripts.yaml from its package.
+CARGO_TEST := SPONGE_BEAM_DIR="$$(echo $(VENV)/lib/python*/site-packages/apache_beam)" $(DEV_CARGO) test --locked
+# Incremental, so that an edit to the engine is soon measured.
+BENCH_BUILD := CARGO_INCREMENTAL=1 $(CARGO) build --locked --release --bin beam-sponge
+ENGINE := progress state operator operators exchange worker coordinator
 
 .NOTPARALLEL:
-.PHONY: build demo test lint test-rust test-python test-newest test-java test-go test-aws test-nexmark conformance \
-	conformance-python conformance-newest conformance-java conformance-go conformance-workers package-test chaos bench \
-	bench-batch bench-scale bench-paths bench-native bench-schedule bench-order burst nexmark nexmark-peers \
-	venv dev-build setup setup-java setup-go setup-aws \
-	setup-burst setup-nexmark setup-kafka setup-newest fuzz
+.PHONY: build demo test lint test-rust test-engine simulation test-python test-newest test-java test-go test-aws \
+	test-nexmark conformance conformance-python conformance-newest conformance-java conformance-go \
+	conformance-workers package-test chaos fuzz bench bench-batch bench-scale bench-paths bench-native \
+	bench-schedule bench-order bench-trickle bench-data-plane bench-baseline bench-baseline-batch \
+	bench-baseline-nexmark burst nexmark nexmark-peers dev-build bench-build bench-build-all venv setup \
+	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-newest
 
 build:
-	cargo build --locked --release --all-features --bin beam-sponge
+	$(CARGO) build --locked --release --all-features --bin beam-sponge
 
 demo: export SPONGE_BIN := $(TARGET)/release/beam-sponge
 demo: venv
-	cargo build --locked --release --bin beam-sponge
+	$(CARGO) build --locked --release --bin beam-sponge
 	@rm -rf $(CACHE)/demo
 	@echo; echo "== Beam's wordcount, on LICENSE"
 	$(SPONGE_PYTHON) -m apache_beam.examples.wordcount --runner=beam_sponge.SpongeRunner \
@@ -58,14 +66,19 @@ lint: $(SETUPS) dev-build
 	$(VENV)/bin/mypy
 	tests/conformance/java/run lint
 	nexmark/java/run lint
-	nexmark/suite/run lint
 	tests/conformance/go/run lint
 	tests/aws/run lint
 
-# The Rust tests read Beam's standard_coders.yaml and trigger_transcripts.yaml from its package.
 test-rust: venv dev-build
-	SPONGE_BEAM_DIR="$$(echo $(VENV)/lib/python*/site-packages/apache_beam)" \
-		$(DEV_CARGO) test --locked --workspace --all-features
+	$(CARGO_TEST) --workspace --all-features
+
+# The engine's crates alone, without DataFusion, Kafka or AWS.
+test-engine: venv
+	$(CARGO_TEST) $(ENGINE:%=--package sponge-%)
+
+# The simulated cluster at its full size.
+simulation:
+	$(DEV_CARGO) test --locked --workspace --all-features --test simulation -- --ignored --nocapture
 
 test-python: venv setup-kafka dev-build
 	$(PYTEST) -m "not conformance and not chaos" --numprocesses=2 --dist=loadscope
@@ -85,7 +98,7 @@ test-aws: setup-aws dev-build
 	tests/aws/run test
 
 test-nexmark: setup-nexmark dev-build
-	$(NEXMARK_SUITE) check --queries q0 --modes batch
+	$(SPONGE_BENCH) nexmark check --queries q0 --modes batch
 
 conformance: conformance-python conformance-newest conformance-java conformance-go conformance-workers
 
@@ -122,48 +135,77 @@ chaos: venv dev-build $(WEED)
 fuzz: dev-build
 	CARGO_TARGET_DIR=$(TARGET) tests/fuzz/run $(FUZZ)
 
-bench: bench-batch bench-scale bench-paths bench-native bench-schedule bench-order
+bench: bench-batch bench-scale bench-paths bench-native bench-schedule bench-order bench-trickle bench-data-plane
 
 bench-paths:
-	cargo bench --locked --workspace --all-features --bench wire --bench grouper --bench size
+	$(CARGO) bench --locked --workspace --all-features --bench wire --bench grouper --bench size
 
-bench-batch bench-scale bench-native bench-schedule bench-order burst nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+bench-batch bench-scale bench-native bench-schedule bench-order bench-trickle bench-data-plane bench-baseline-batch \
+	bench-baseline-nexmark burst nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
 
 # For example: make bench-native NATIVE="--parts scale-join --scale 0.1"
-bench-native: setup-nexmark build
-	nexmark/suite/run setup-peers
-	PYTHONPATH=nexmark:examples ci/offline $(SPONGE_PYTHON) -m sponge_native $(NATIVE)
+bench-native: setup-nexmark bench-build-all
+	nexmark/java/run setup-peers
+	$(SPONGE_BENCH) native $(NATIVE)
 
 # For example: make bench-schedule SCHEDULE="--parts neighbours fan-out"
-bench-schedule: setup-nexmark build
-	cargo bench --locked --package sponge-scheduler --bench aurora
-	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_schedule $(SCHEDULE)
+bench-schedule: setup-nexmark bench-build
+	$(CARGO) bench --locked --package sponge-scheduler --bench aurora
+	$(SPONGE_BENCH) schedule $(SCHEDULE)
 
 # For example: make bench-order ORDER="--parts strategies"
-bench-order: venv setup-kafka build
-	PYTHONPATH=nexmark:examples:tests ci/offline $(SPONGE_PYTHON) -m sponge_order $(ORDER)
+bench-order: venv setup-kafka bench-build-all
+	$(SPONGE_BENCH) order $(ORDER)
 
 # For example: make bench-scale SCALE="--parts spill --scale 0.1"
-bench-scale: venv build
-	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_scale $(SCALE)
+bench-scale: venv bench-build
+	$(SPONGE_BENCH) scale $(SCALE)
 
 # For example: make bench-batch BENCH="--workloads sessions --scale 0.1"
-bench-batch: venv build $(PRISM)
-	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_bench --prism $(PRISM) $(BENCH)
+bench-batch: venv bench-build $(PRISM)
+	$(SPONGE_BENCH) batch --prism $(PRISM) $(BENCH)
+
+# For example: make bench-trickle TRICKLE="--sources kafka --rates 100"
+bench-trickle: venv setup-kafka bench-build-all
+	$(SPONGE_BENCH) trickle $(TRICKLE)
+
+# For example: make bench-data-plane DATA_PLANE="--workers 4". It needs `ss`, of iproute2.
+bench-data-plane: venv bench-build
+	$(SPONGE_BENCH) data-plane $(DATA_PLANE)
+
+# For example: make bench-baseline BASELINE=../old/target/release/beam-sponge BASELINE_SDKS=../old/sdks
+bench-baseline: bench-baseline-batch bench-baseline-nexmark
+
+AGAINST_BASELINE = --baseline $(or $(BASELINE),$(error Set BASELINE to another beam-sponge program)) \
+	--baseline-sdks $(or $(BASELINE_SDKS),sdks)
+
+bench-baseline-batch: venv bench-build
+	$(SPONGE_BENCH) batch $(AGAINST_BASELINE) --scale 0.25 --rounds 2 $(BENCH)
+
+bench-baseline-nexmark: setup-nexmark bench-build
+	$(SPONGE_BENCH) nexmark compare $(AGAINST_BASELINE) \
+		--queries q1 q5 q11 --modes streaming --scale 0.25 --repeats 1 $(NEXMARK)
 
 # For example: make burst BURST="--queries q5 --cases step". It needs the right to make control groups.
-burst: setup-burst build
-	PYTHONPATH=nexmark ci/offline $(SPONGE_PYTHON) -m sponge_burst $(BURST)
+burst: setup-burst bench-build-all
+	$(SPONGE_BENCH) burst $(BURST)
 
 # For example: make nexmark NEXMARK="--queries q5 sql-q7 query11 --modes streaming"
 nexmark: setup-nexmark dev-build
-	$(NEXMARK_SUITE) check $(NEXMARK)
+	$(SPONGE_BENCH) nexmark check $(NEXMARK)
 
 # For example: make nexmark-peers NEXMARK="--queries q5 --repeats 1". Delete .cache/nexmark to measure anew.
 nexmark-peers: setup-nexmark $(PRISM)
-	nexmark/suite/run setup-peers
-	cargo build --locked --release --all-features --bin beam-sponge --bin sponge-ceiling
-	PRISM=$(PRISM) $(NEXMARK_SUITE) compare $(NEXMARK)
+	nexmark/java/run setup-peers
+	$(BENCH_BUILD) --bin sponge-ceiling
+	PRISM=$(PRISM) $(SPONGE_BENCH) nexmark compare $(NEXMARK)
+
+# Without the native transforms, EC2 and S3.
+bench-build:
+	$(BENCH_BUILD)
+
+bench-build-all:
+	$(BENCH_BUILD) --all-features
 
 # With the test targets, so that dependencies get the same features as in `cargo test`.
 dev-build:
@@ -184,12 +226,11 @@ setup-kafka:
 setup-aws: venv
 	tests/aws/run setup
 
-setup-burst: $(VENV)/installed-burst
-	nexmark/java/run setup
+setup-burst: setup-nexmark
 
 setup-nexmark: $(VENV)/installed-burst
-	nexmark/suite/run setup
-	nexmark/suite/run build
+	nexmark/java/run setup
+	nexmark/java/run build
 
 venv: $(VENV)/installed
 

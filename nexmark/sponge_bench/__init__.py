@@ -1,1 +1,1 @@
-"""Benchmarks of Beam Python pipelines on Sponge and on its peers."""
+"""Benchmarks of Sponge. `python -m sponge_bench --help` lists them."""

@@ -1,37 +1,42 @@
-"""Runs Beam Python workloads on Sponge and on its peers, checks the results and compares them."""
+"""Runs one of Sponge's benchmarks. Each has its own --help."""
 
 import argparse
+import importlib
 import sys
 
-from sponge_bench import latency, report, runners, throughput
-from sponge_bench.workloads import WORKLOADS
+from sponge_bench.common import checkout
 
-_LATENCY = "three-elements"
+# Each is a package with a module `command`, which has `add_arguments(parser)` and `run(args)`.
+# Only the chosen one is imported, since some need libraries that the others do not.
+_BENCHMARKS = {
+    "batch": "Python batch workloads, against peers or a baseline",
+    "burst": "NEXMark through bursts, with and without offload",
+    "data-plane": "the share of a shuffle that passes through the service",
+    "native": "native transforms, beside what they replace",
+    "nexmark": "Beam's NEXMark suite: its output, or its speed against peers or a baseline",
+    "order": "deterministic mode, from Kafka to Kafka",
+    "scale": "more data than memory, much state, a long run, many jobs",
+    "schedule": "the scheduler, and planning by profile",
+    "trickle": "the CPU and the latency of slow streams",
+}
 
 
 def main() -> int:
-    workloads, names = [*WORKLOADS, _LATENCY], [runners.SPONGE, *runners.PEERS]
     parser = argparse.ArgumentParser(prog="sponge_bench", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads)
-    parser.add_argument("--runners", nargs="+", choices=names, default=names)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies each input's size")
-    parser.add_argument("--repeats", type=int, default=25, help=f"runs of {_LATENCY}")
-    parser.add_argument("--prism", default="prism", help="the path of Prism's program")
-    args = parser.parse_args()
+    subcommands = parser.add_subparsers(dest="benchmark", required=True, metavar="BENCHMARK")
+    for name, summary in _BENCHMARKS.items():
+        subcommands.add_parser(name, help=summary, add_help=False)
+    chosen, rest = parser.parse_known_args()
 
-    print(f"{runners.cores()} cores. Times include each runner's start-up and shut-down.")
-    comparisons = []
-    for workload in args.workloads:
-        if workload != _LATENCY:
-            comparisons.append(throughput.compare(workload, args.runners, args.scale, args.prism))
-            report.print_comparison(comparisons[-1])
-    report.print_summary(comparisons)
-    if _LATENCY in args.workloads:
-        medians = latency.medians(args.runners, args.prism, args.repeats)
-        report.print_latency(medians, args.repeats)
-
-    ours = (run for each in comparisons for run in each.runs if run.runner == runners.SPONGE)
-    return int(any(run.verdict is not throughput.Verdict.CORRECT for run in ours))
+    checkout.export_python_path()
+    command = importlib.import_module(f"sponge_bench.{chosen.benchmark.replace('-', '_')}.command")
+    prog = f"{parser.prog} {chosen.benchmark}"
+    parser = argparse.ArgumentParser(prog=prog, description=command.__doc__)
+    command.add_arguments(parser)
+    try:
+        return int(command.run(parser.parse_args(rest)))
+    except argparse.ArgumentError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Beam Python pipelines in batch, on Sponge and on its peers."""

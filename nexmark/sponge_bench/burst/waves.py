@@ -1,0 +1,71 @@
+"""Runs trials side by side. All of a wave start up before any of it is measured."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from operator import methodcaller
+
+from sponge_bench.burst import plan
+from sponge_bench.burst.result import Result
+from sponge_bench.burst.trial import Setting, Trial
+from sponge_bench.generator import origin
+
+_TICK_SECONDS = 0.25
+
+
+def pack(
+    specs: Iterable[plan.Spec], cores: Callable[[plan.Spec], float], budget: float
+) -> list[list[plan.Spec]]:
+    """Puts runs of like length together, while their expected use of CPU fits the budget."""
+    waves: list[list[plan.Spec]] = []
+    for spec in sorted(specs, key=lambda spec: (-spec.profile.seconds, -cores(spec))):
+        for wave in waves:
+            if sum(map(cores, wave)) + cores(spec) <= budget:
+                wave.append(spec)
+                break
+        else:
+            waves.append([spec])
+    return waves
+
+
+def run(
+    specs: list[plan.Spec], setting: Setting, meanwhile: Callable[[], None] | None = None
+) -> list[Result]:
+    """`meanwhile` is called once the schedules have begun, and holds up the sampling of CPU."""
+    print(f"{time.strftime('%T')} {', '.join(spec.name for spec in specs)}", flush=True)
+    trials = [Trial(spec, setting) for spec in specs]
+    with contextlib.ExitStack() as resources:
+        for trial in trials:
+            resources.callback(trial.close)
+            trial.result.beside = [spec.name for spec in specs if spec is not trial.spec]
+        for step in (Trial.start, Trial.warm_up, Trial.settle):
+            _each(trials, step)
+        _each(trials, methodcaller("begin", origin.upcoming()))
+        if meanwhile:
+            meanwhile()
+        while not all(trial.over for trial in trials):
+            time.sleep(_TICK_SECONDS)
+            _each(trials, Trial.tick)
+    return [trial.result for trial in trials]
+
+
+def _each(trials: list[Trial], step: Callable[[Trial], None]) -> None:
+    """A trial that fails is saved as such, and the others go on."""
+    for trial in trials:
+        if trial.over:
+            continue
+        try:
+            step(trial)
+        except Exception as error:
+            trial.finish(f"{type(error).__name__}: {error}")
+        if trial.over:
+            print(f"  {trial.spec.name}: {_summary(trial.result)}", flush=True)
+
+
+def _summary(result: Result) -> str:
+    if result.error:
+        return f"FAILED: {result.error}"
+    results = f"{result.output.count:,} results"
+    if result.spec.system == plan.REFERENCE or result.spec.case not in plan.CASES:
+        return results
+    return f"{results}, peak p99 {result.peak_p99():.2f} s"

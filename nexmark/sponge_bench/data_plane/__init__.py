@@ -1,0 +1,1 @@
+"""How much of a shuffle between workers passes through the service."""

@@ -1,0 +1,1 @@
+"""What a slow stream costs, and how late its results are."""

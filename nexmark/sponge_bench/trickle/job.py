@@ -1,0 +1,33 @@
+"""One slow stream, as a user would start it: the process that is measured, with its children.
+
+It prints a line once the job is submitted, and cancels the job when its input closes.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from sponge_bench.common.notes import Notes
+from sponge_bench.trickle import pipelines
+from sponge_bench.trickle.cases import STATELESS, Case
+
+
+def main(case: Case, address: str, notes: Notes) -> None:
+    flags = ["--runner=beam_sponge.SpongeRunner", "--streaming"]
+    if case.query == STATELESS:
+        flags.append(f"--latency_target={case.latency_target}")
+    pipeline = beam.Pipeline(options=PipelineOptions(flags))
+    pipelines.build(pipeline, case, address, notes)
+    result = pipeline.run()
+    print("Submitted", flush=True)
+    sys.stdin.read()
+    if result.state == "FAILED":
+        result.wait_until_finish()  # Raises the job's error.
+    result.cancel()
+
+
+if __name__ == "__main__":
+    main(Case(**json.loads(sys.argv[1])), sys.argv[2], Notes(Path(sys.argv[3])))

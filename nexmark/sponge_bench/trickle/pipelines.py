@@ -1,0 +1,49 @@
+"""The slow streams' pipelines. Each ends in notes of its results, or in a topic."""
+
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.window import FixedWindows
+
+from beam_sponge.transforms import Functor, WriteKafka
+from sponge_bench.common.notes import Notes
+from sponge_bench.trickle import sources
+from sponge_bench.trickle.cases import SUM, Case
+
+_KEYS = 10
+
+
+def build(pipeline: beam.Pipeline, case: Case, address: str, notes: Notes) -> None:
+    events = sources.read(pipeline, case.source, address, case.schedule())
+    if case.query == SUM:
+        (
+            events
+            | beam.Map(_key_event if case.source == sources.SDF else _key_row)
+            | beam.WindowInto(FixedWindows(1))
+            | beam.CombinePerKey(sum)
+            | beam.MapTuple(_note_sum, notes)
+        )
+        return
+    rows = events | Functor(["2 * number AS twice", "sent"], filter="number >= 0")
+    if case.source == sources.KAFKA:
+        servers, _, topic = address.split("/")
+        rows | WriteKafka(servers, topic)
+    else:
+        # No native sink writes to a socket.
+        rows | beam.Map(_note_row, notes)
+
+
+def _key_event(event: Any) -> tuple[int, int]:
+    return event.date_time // 10 % _KEYS, 1
+
+
+def _key_row(row: Any) -> tuple[int, int]:
+    return row.number % _KEYS, 1
+
+
+def _note_sum(key: int, total: int, notes: Notes, window: Any = beam.DoFn.WindowParam) -> None:
+    notes.add(float(window.end), total)
+
+
+def _note_row(row: Any, notes: Notes) -> None:
+    notes.add(row.sent)
