@@ -8,6 +8,8 @@ import pytest
 from apache_beam.transforms import trigger, userstate, window
 
 from kit.cloud import Cloud
+from kit.cluster import Cluster
+from kit.jobs import gauge
 from kit.outputs import Collect, results
 from kit.sources import Burst
 from kit.waiting import wait_for
@@ -78,6 +80,9 @@ class RunningTotals(beam.DoFn):
     SEEN = userstate.BagStateSpec("seen", beam.coders.VarIntCoder())
     END = userstate.TimerSpec("end", userstate.TimeDomain.WATERMARK)
 
+    def __init__(self, cost):
+        self._cost = cost
+
     def process(
         self,
         element,
@@ -85,7 +90,7 @@ class RunningTotals(beam.DoFn):
         end=beam.DoFn.TimerParam(END),
         within=beam.DoFn.WindowParam,
     ):
-        toil("state", 0.01)
+        toil("state", self._cost)
         key, n = element
         yield [key, "element", len(list(seen.read()))]
         seen.add(n)
@@ -96,19 +101,19 @@ class RunningTotals(beam.DoFn):
         yield [key, "total", sum(seen.read())]
 
 
-def running_totals(pipeline, source):
+def running_totals(pipeline, source, keys=20, cost=0.01):
     (
         pipeline
         | source.read()
-        | beam.Map(lambda n: (n % 20, n)).with_output_types(tuple[int, int])
-        | beam.ParDo(RunningTotals())
+        | beam.Map(lambda n: (n % keys, n)).with_output_types(tuple[int, int])
+        | beam.ParDo(RunningTotals(cost))
         | beam.ParDo(Collect())
     )
 
 
-def expected_totals(count):
-    counts = [[n % 20, "element", n // 20] for n in range(count)]
-    return sorted(counts + [[key, "total", sum(range(key, count, 20))] for key in range(20)])
+def expected_totals(count, keys=20):
+    counts = [[n % keys, "element", n // keys] for n in range(count)]
+    return sorted(counts + [[key, "total", sum(range(key, count, keys))] for key in range(keys)])
 
 
 def test_a_stateful_dofn_offloads_with_its_state_on_the_vm(cloud, tmp_path):
@@ -117,6 +122,39 @@ def test_a_stateful_dofn_offloads_with_its_state_on_the_vm(cloud, tmp_path):
     run = start(cloud, pipeline, source)
     assert results(run) == expected_totals(1200)
     assert run.count("state_away") > 0 and run.count("state_home") > 0
+
+
+@pytest.mark.timeout(300)
+def test_a_stateful_dofn_offloads_from_several_workers_at_once(cloud, tmp_path):
+    count, keys, logs = 15 * RATE, 60, [tmp_path / f"worker-{n}.log" for n in range(2)]
+
+    def functions_joined():
+        return [log.read_text().count("A function has joined") for log in logs]
+
+    with Cluster(tmp_path / "data", f"--local-cloud={cloud.address}") as cluster:
+        for log in logs:
+            cluster.add_logged(log)
+        source = Burst(tmp_path, count, RATE, held=True)
+        functions = ["--warm_functions=6", "--max_functions=6"]
+        pipeline = cluster.pipeline("--streaming", "--max_slots=3", *functions)
+        # Twice what the three slots can do, and all of it in the stateful stage.
+        running_totals(pipeline, source, keys, cost=6 / RATE)
+        run = cluster.run(pipeline)
+        wait_for(lambda: gauge(run, "workers") == 2, "the job to have both workers")
+        # Functions that only warm up must not count.
+        run.wait_until_it_says("warm.")
+        wait_for(lambda: cloud.open_invocations() == 0, "the warm functions to be released")
+        wait_for(lambda: not gauge(run, "offloading_workers"), "the workers to have no functions")
+        before = functions_joined()
+
+        source.begin()
+        wait_for(lambda: (gauge(run, "offloading_workers") or 0) >= 2, "two workers to offload")
+        source.release()
+        assert results(run) == expected_totals(count, keys)
+        assert all(now > then for now, then in zip(functions_joined(), before, strict=True))
+        assert run.count("state_away") > 0 and run.count("state_home") > 0
+        assert run.count("state_away") + run.count("state_home") == count
+        assert run.count("rollbacks") == 0
 
 
 @pytest.mark.conformance

@@ -12,6 +12,10 @@ from kit.services import DurableService
 from kit.waiting import PATIENCE, wait_for
 
 
+def _worker_environment(more=None):
+    return {**os.environ, "SPONGE_PYTHON_MAIN": "beam_sponge.worker", **(more or {})}
+
+
 class Cluster(DurableService):
     """A service, and workers of one slot that outlast its restarts."""
 
@@ -33,8 +37,7 @@ class Cluster(DurableService):
 
     def add(self, *flags, env=None):
         """Returns the worker's process, once it has joined the service."""
-        command = self.worker_command("--slots=1", *flags)
-        env = {**os.environ, "SPONGE_PYTHON_MAIN": "beam_sponge.worker", **(env or {})}
+        command, env = self.worker_command("--slots=1", *flags), _worker_environment(env)
         if self._network:
             command = ["unshare", "--net", "sh", "-c", 'echo; read _; exec "$@"', "sh", *command]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -45,6 +48,15 @@ class Cluster(DurableService):
             self._network.plug(worker)
             print(file=worker.stdin, flush=True)
         assert any(line.startswith("Joined") for line in worker.stdout)
+        return worker
+
+    def add_logged(self, log):
+        """As `add`, for a worker that prints everything into the file `log`."""
+        with log.open("w") as file:
+            command, env = self.worker_command("--slots=1"), _worker_environment()
+            worker = subprocess.Popen(command, stdout=file, stderr=file, env=env)
+        self.workers.append(worker)
+        wait_for(lambda: "Joined" in log.read_text(), "the worker to join")
         return worker
 
     def remove(self, worker, how):
