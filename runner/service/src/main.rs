@@ -12,22 +12,31 @@ mod ec2;
 mod execution;
 mod expansion;
 mod explain;
+mod handover;
+mod history;
 mod job;
 mod journal;
 mod limits;
 mod local_cloud;
 mod logging;
 mod machine;
+#[cfg(feature = "native")]
+mod native;
 mod offload;
 mod options;
+mod outline;
 mod planning;
+mod preparation;
+mod profile_name;
 mod profiles;
 mod registry;
+mod resources;
 mod rpc;
 mod serve;
 mod settings;
 mod staging;
 mod stop;
+mod submission;
 mod test_stream;
 mod text;
 mod views;
@@ -103,7 +112,7 @@ fn on_all_cores(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Resul
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     #[cfg(feature = "native")]
-    sponge_sdk_host::provide_native(sponge_native::executor);
+    sponge_sdk_host::provide_native(native::executor);
     match cli {
         Cli::Serve(args) => {
             args.resources.limit_arenas();

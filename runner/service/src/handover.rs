@@ -1,0 +1,179 @@
+//! Moves a checkpoint from one folder to another: into a savepoint, or into a new job.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_plan::{Plan, Renames, Task, TaskName};
+use sponge_store::{Identity, Manifest, Store, StoreError, TaskState};
+use tokio_util::sync::DropGuard;
+use tonic::Status;
+
+use crate::durable::location::{Activity, JobStore};
+use crate::durable::origin::changed_sources;
+use crate::durable::record::Record;
+use crate::durable::{JOBS, StateHandle};
+use crate::job::Job;
+use crate::planning::{self, shorten};
+use crate::submission::Submission;
+
+const SAVEPOINTS: &str = "savepoints";
+/// How long a savepoint or an update waits for its checkpoint, in all.
+const PAUSE_WITHIN: Duration = Duration::from_secs(120);
+
+/// Whose state a new job starts with.
+pub struct Predecessor {
+    pub folder: Store,
+    /// The job that is to stop for it.
+    pub running: Option<Arc<Job>>,
+    /// For each of its tasks that has one.
+    heirs: HashMap<TaskName, Heir>,
+    renames: Renames,
+    /// Whether the new job is the same command, run again.
+    is_rerun: bool,
+}
+
+struct Heir {
+    name: TaskName,
+    is_native: bool,
+}
+
+pub fn status(error: StoreError) -> Status {
+    let message = shorten(error.to_string());
+    match error {
+        StoreError::Unavailable(_) => Status::resource_exhausted(message),
+        StoreError::Missing(_) => Status::not_found(message),
+        StoreError::Unreadable(..) => Status::data_loss(message),
+        StoreError::Fenced(_) | StoreError::Interrupted(_) => Status::aborted(message),
+    }
+}
+
+fn incompatible(faults: &[String]) -> Status {
+    let faults = faults.join("\n");
+    Status::failed_precondition(shorten(format!("The pipeline cannot take over the earlier one's state.\n{faults}")))
+}
+
+fn state_handle_of(job: &Job) -> Result<&StateHandle, Status> {
+    let cause = "it has ended, its checkpoint_interval is 0, or it is a batch on a service without --store";
+    job.state_handle
+        .as_ref()
+        .ok_or_else(|| Status::failed_precondition(format!("{} keeps no checkpoints: {cause}.", job.id)))
+}
+
+async fn pause(job: &Job) -> Result<DropGuard, Status> {
+    let late =
+        |_| Status::deadline_exceeded(format!("{} made no checkpoint in {PAUSE_WITHIN:?}, and runs on.", job.id));
+    let paused = tokio::time::timeout(PAUSE_WITHIN, state_handle_of(job)?.pause()).await.map_err(late)?;
+    paused.ok_or_else(|| Status::failed_precondition(format!("{} has ended.", job.id)))
+}
+
+impl Predecessor {
+    /// A job that is running.
+    pub async fn job(job: Arc<Job>, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+        let found = Self::new(state_handle_of(&job)?.folder.clone(), new, plan, renames).await?;
+        Ok(Self { running: Some(job), ..found })
+    }
+
+    /// A savepoint, or a job that has stopped and kept its checkpoint.
+    pub async fn stored(
+        store: &JobStore,
+        path: &str,
+        new: &Submission,
+        plan: &Plan,
+        renames: &Renames,
+    ) -> Result<Self, Status> {
+        let is_name = |name: &str| !name.is_empty() && !name.contains('/');
+        let Some((kind @ (SAVEPOINTS | JOBS), name)) = path.split_once('/').filter(|(_, name)| is_name(name)) else {
+            let wanted = format!("The option savepoint_path takes {SAVEPOINTS}/NAME or {JOBS}/ID, not {path:?}.");
+            return Err(Status::invalid_argument(shorten(wanted)));
+        };
+        let found = Self::new(store.objects.folder(path), new, plan, renames).await?;
+        let (_, manifest) = found.folder.latest().await.map_err(status)?;
+        let mut has_stopped = kind == SAVEPOINTS || manifest.ending.is_some();
+        if !has_stopped && store.is_shared() {
+            let lock = store.lock_index().await.map_err(status)?;
+            has_stopped = store.activity(name, &lock).map_err(status)? == Activity::Nothing;
+        }
+        if manifest.tasks.is_empty() || !has_stopped {
+            let cause = format!("{path:?} has no checkpoint to start from: it is running, or has ended without one.");
+            return Err(Status::failed_precondition(cause));
+        }
+        found.translate(manifest).map(|_| found)
+    }
+
+    /// The run of the same stream that is in `folder`.
+    pub async fn earlier_run(folder: Store, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+        let found = Self { is_rerun: true, ..Self::new(folder, new, plan, renames).await? };
+        found.checkpoint().await?;
+        Ok(found)
+    }
+
+    async fn new(folder: Store, new: &Submission, plan: &Plan, renames: &Renames) -> Result<Self, Status> {
+        let record = Record::read(&folder).await.map_err(status)?;
+        let changed = changed_sources(&record.pipeline, &new.pipeline, renames);
+        if !changed.is_empty() {
+            return Err(incompatible(&changed));
+        }
+        let (_, old) = planning::plan(record.submission(), record.offload).await?;
+        let (heirs, names) = (plan.heirs(&old, renames).map_err(|faults| incompatible(&faults))?, plan.task_names());
+        let is_native = |task: &Task| task.functions().iter().all(|it| plan.environments[it.environment].is_native());
+        let heir = |id: usize| Heir { name: names[id].clone(), is_native: is_native(&plan.tasks[id]) };
+        let heirs = old.task_names().into_iter().zip(heirs).filter_map(|(old, id)| Some((old, heir(id?)))).collect();
+        Ok(Self { folder, running: None, heirs, renames: renames.clone(), is_rerun: false })
+    }
+
+    /// Its latest checkpoint, under the new job's names. A job that is running stands still until the guard is dropped.
+    pub async fn checkpoint(&self) -> Result<(Manifest, Option<DropGuard>), Status> {
+        let Some(job) = &self.running else {
+            let (_, latest) = self.folder.latest().await.map_err(status)?;
+            return Ok((self.translate(latest)?, None));
+        };
+        let paused = pause(job).await?;
+        let latest = state_handle_of(job)?.log.lock().await.latest().clone();
+        if latest.draining {
+            return Err(Status::failed_precondition(format!("{} is draining.", job.id)));
+        }
+        Ok((self.translate(latest)?, Some(paused)))
+    }
+
+    /// The same state under the new job's names. Metrics start anew.
+    fn translate(&self, manifest: Manifest) -> Result<Manifest, Status> {
+        let (mut translated, mut faults) = (Manifest::default(), Vec::new());
+        translated.has_acknowledged = manifest.has_acknowledged;
+        translated.draining = manifest.draining && self.is_rerun;
+        for task in manifest.tasks {
+            let Identity { kind, name, ordinal } = task.identity.clone();
+            match self.heirs.get(&(kind.clone(), name.clone(), ordinal)) {
+                Some(heir) => {
+                    let (kind, name, ordinal) = heir.name.clone();
+                    // An update brings new code, which has yet to show that it works.
+                    let has_worked = task.has_worked && (self.is_rerun || heir.is_native);
+                    translated.tasks.push(TaskState { identity: Identity { kind, name, ordinal }, has_worked, ..task });
+                }
+                None if task.lanes.iter().all(|lane| lane.queue.is_empty() && lane.state.is_empty()) => {}
+                None if self.renames.apply(&name).is_none() => {}
+                None => faults.push(format!("Elements were on their way to the {kind} {name:?}, which has changed.")),
+            }
+        }
+        if faults.is_empty() { Ok(translated) } else { Err(incompatible(&faults)) }
+    }
+}
+
+/// Copies the state of a running job to a folder of its own, and returns the path of that.
+pub async fn savepoint(job: &Job) -> Result<String, Status> {
+    let (handle, path) = (state_handle_of(job)?, format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple()));
+    let folder = handle.store.objects.folder(&path);
+    let paused = pause(job).await?;
+    // While this is held, the job can run on without replacing what is being copied.
+    let log = handle.log.lock().await;
+    drop(paused);
+    let copy = async {
+        folder.begin(log.latest().clone(), &handle.folder).await?;
+        Record::read(&handle.folder).await?.write(&folder).await
+    };
+    if let Err(error) = copy.await {
+        folder.clear("").await;
+        return Err(status(error));
+    }
+    Ok(path)
+}
