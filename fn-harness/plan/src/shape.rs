@@ -26,6 +26,11 @@ impl Task {
         !self.bounded && self.is_splittable()
     }
 
+    /// Whether its partitions keep anything between steps.
+    pub fn keeps_state(&self) -> bool {
+        self.is_stateful() || matches!(self.operator, Operator::Group(_) | Operator::View(_) | Operator::Gate(_))
+    }
+
     /// The views that it waits for or reads.
     pub fn views(&self) -> Vec<TaskId> {
         match &self.operator {
@@ -52,7 +57,28 @@ pub fn is_native_stage(&self, task: &Task) -> bool {
 task.stage().is_some_and(|stage| self.environments[stage.function.environment].is_native())
 }
 
-/// If task `view` is a triggered side input of a stream, and all of its panes come from one group that has the same
+/// If task `source` can run apart from the rest of its stage, the task that does that rest.
+    pub fn tail_of(&self, source: TaskId) -> Option<TaskId> {
+        let StageKind::Splittable(splittable) = &self.tasks[source].stage()?.kind else { return None };
+        let channel = self.tasks[source].outputs[splittable.split.as_ref()?.output];
+        self.tasks.iter().position(|task| task.input == Some(channel))
+    }
+
+    /// The most unbounded stages that an element passes through while no source is split from its stage; at least 1.
+    pub fn streaming_depth(&self) -> u32 {
+        let tails = BTreeSet::from_iter((0..self.tasks.len()).filter_map(|source| self.tail_of(source)));
+        let (mut depths, mut deepest) = (vec![0; self.channels.len()], 1);
+        for (_, task) in self.tasks.iter().enumerate().filter(|(id, _)| !tails.contains(id)) {
+            let depth = task.input.map_or(0, |input| depths[input]) + u32::from(!task.bounded && task.stage().is_some());
+            for &output in &task.outputs {
+                depths[output] = depth.max(depths[output]);
+            }
+            deepest = deepest.max(depth);
+        }
+        deepest
+    }
+
+    /// If task `view` is a triggered side input of a stream, and all of its panes come from one group that has the same
     /// kind of windows: that group.
     pub fn group_before(&self, view: TaskId) -> Option<TaskId> {
         let task = &self.tasks[view];

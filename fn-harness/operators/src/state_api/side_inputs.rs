@@ -7,37 +7,35 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use sponge_plan::{Stage, TaskId};
-use sponge_proto::fn_api::StateGetResponse;
 use sponge_proto::fn_api::state_key::Type;
+use sponge_state::{Page, Refusal, SideWindow};
 
-use super::snapshot::Snapshot;
 use crate::context::JobContext;
-use crate::state::Refusal;
 
-pub(crate) struct Reading {
-    shared: Arc<JobContext>,
+pub(super) struct SideInputs {
+    job: Arc<JobContext>,
     stage: Arc<Stage>,
     /// A side input does not change under a bundle that has begun to read it.
-    pinned: Mutex<HashMap<(TaskId, Bytes), Arc<Snapshot>>>,
+    pinned: Mutex<HashMap<(TaskId, Bytes), Arc<SideWindow>>>,
 }
 
-impl Reading {
-    pub fn new(shared: &Arc<JobContext>, stage: &Arc<Stage>) -> Self {
-        Self { shared: shared.clone(), stage: stage.clone(), pinned: Mutex::default() }
+impl SideInputs {
+    pub fn new(job: &Arc<JobContext>, stage: &Arc<Stage>) -> Self {
+        Self { job: job.clone(), stage: stage.clone(), pinned: Mutex::default() }
     }
 
     /// For each side input of the stage, the token under which an SDK may cache what it reads.
     pub fn tokens(&self) -> Vec<Bytes> {
-        self.stage.sides.iter().map(|side| self.shared.views[&side.view].cache_token()).collect()
+        self.stage.sides.iter().map(|side| self.job.views[&side.view].cache_token()).collect()
     }
 
-    fn side(&self, transform: &str, tag: &str, window: Bytes) -> Result<Arc<Snapshot>, Refusal> {
+    fn side(&self, transform: &str, tag: &str, window: Bytes) -> Result<Arc<SideWindow>, Refusal> {
         let read = self.stage.sides.iter().find(|side| side.transform == transform && side.tag == tag);
         let view = read.ok_or_else(|| format!("{transform:?} has no side input {tag:?}"))?.view;
         Ok(match self.pinned.lock().entry((view, window)) {
             Entry::Occupied(pinned) => pinned.get().clone(),
             Entry::Vacant(place) => {
-                let snapshot = self.shared.views[&view].snapshot(&place.key().1)?;
+                let snapshot = self.job.views[&view].snapshot(&place.key().1)?;
                 place.insert(snapshot).clone()
             }
         })
@@ -51,7 +49,7 @@ impl Reading {
         )
     }
 
-    pub fn read(&self, key: Type, from: usize) -> Result<StateGetResponse, Refusal> {
+    pub fn read(&self, key: Type, from: usize) -> Result<Page, Refusal> {
         Ok(match key {
             Type::IterableSideInput(at) => self.side(&at.transform_id, &at.side_input_id, at.window)?.elements(from),
             Type::MultimapSideInput(at) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
-    ChannelId, Cut, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, Splittable, Stage, StageKind,
+    ChannelId, SourceSplit, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, Splittable, Stage, StageKind,
     StageOutput, Stateful, Task, TaskId, TimerDomain, UserState, View,
 };
 use sponge_proto::pipeline as pb;
@@ -271,7 +271,7 @@ impl Lowering<'_> {
         let split = stage.outputs.iter().position(|port| port.tag == SOURCE_SPLIT);
         let read = members[0].outputs.iter().chain(split.map(|output| &stage.outputs[output]));
         let read = read.map(|port| self.dag.collections[port.collection].id.clone()).collect();
-        let cut = split.map(|output| {
+        let split = split.map(|output| {
             let port = Port::new(&members[0].outputs[0].tag, stage.outputs[output].collection);
             let source = Vertex { outputs: vec![port.clone()], ..members[0].clone() };
             let alone = Vertex { outputs: vec![Port::new("out", port.collection)], ..source.clone() };
@@ -279,8 +279,8 @@ impl Lowering<'_> {
             head.declare(&self.dag, input, coder);
             let outputs = sinks.into_iter().map(|sink| StageOutput { output, ..sink }).collect();
             let (function, sides) = (head.finish(&mut self.plan), sides.to_vec());
-            Cut { head: Arc::new(Stage { function, outputs, sides, kind: StageKind::Stateless }), output }
+            SourceSplit { head: Arc::new(Stage { function, outputs, sides, kind: StageKind::Stateless }), output }
         });
-        Splittable { draining: draining.finish(&mut self.plan), read, cut }
+        Splittable { draining: draining.finish(&mut self.plan), read, split }
     }
 }

@@ -1,0 +1,24 @@
+//! `GroupByKey`, in two forms: one for windows that fire once, and one for any trigger.
+
+mod emit;
+mod single_pane;
+mod triggered;
+
+use std::sync::Arc;
+
+use sponge_operator::Operator;
+use sponge_plan::Group;
+
+use crate::context::TaskContext;
+use self::single_pane::SinglePaneGroup;
+use self::triggered::TriggeredGroup;
+
+pub(crate) use self::triggered::save_cells;
+
+pub(crate) fn new_group(task: Arc<TaskContext>, group: Arc<Group>) -> Box<dyn Operator> {
+    if single_pane::applies(&group, task.plan.bounded) {
+        Box::new(SinglePaneGroup::new(task, group))
+    } else {
+        Box::new(TriggeredGroup::new(task, group))
+    }
+}

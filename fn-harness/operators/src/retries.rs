@@ -1,0 +1,150 @@
+//! Decides whether a bundle that has failed is tried again.
+//!
+//! A few quick attempts tell a passing fault from a bug. In a stream, a stage that has been working and now fails is
+//! more likely to have lost something that it depends on, so it backs off and goes on trying for as long as an outage
+//! may last.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sponge_operator::{Health, JobError, Step};
+use sponge_plan::Function;
+use sponge_proto::urns::transform;
+use sponge_sdk_host::BundleError;
+use tokio::time::Instant;
+
+use crate::context::TaskContext;
+use crate::executors::MeteredExecutor;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How often the log is reminded of an outage.
+const REMIND_EVERY: Duration = Duration::from_secs(30);
+/// The most transforms that a failure names.
+const NAMES: usize = 12;
+/// How Python, Java and Go report that an assertion does not hold.
+const ASSERTIONS: [&str; 3] = ["BeamAssertException", "AssertionError", "passert."];
+
+/// Where an attempt failed, and why.
+pub(crate) type Failure = (Arc<MeteredExecutor>, BundleError);
+
+/// Counts the failures of one bundle.
+#[derive(Default)]
+pub(crate) struct Retries {
+    failures: usize,
+    first_failure: Option<Instant>,
+    /// When the log last heard of the outage. `None` while this is not taken for one.
+    reminded_at: Option<Instant>,
+}
+
+impl Retries {
+    /// Readies `step` for another attempt after a failure at `executor`, or gives up. Only those on the VM count.
+    pub async fn after(
+        &mut self,
+        (executor, error): Failure, task: &TaskContext, step: &mut Step,
+        function: &Function,
+    ) -> Result<(), JobError> {
+        if !executor.is_function {
+            return self.on_vm(error, task, step.health, function).await;
+        }
+        // A function that is still there has reported an error of the job's own code, which may need what it lacks.
+        if executor.is_usable() {
+            step.route.executors.clear();
+            if task.breaker.lock().on_failure() {
+                let names = suspects(function, &error.to_string());
+                (task.job.warn)(format!(
+                    "Bundles of {names} keep failing in functions, so their stage stays on the VM for a minute:\n{error}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the next attempt, or gives up.
+    pub async fn on_vm(
+        &mut self,
+        error: BundleError,
+        task: &TaskContext,
+        health: Health,
+        function: &Function,
+    ) -> Result<(), JobError> {
+        let cause = match error {
+            BundleError::Fatal(cause) => return Err(JobError::User(cause)),
+            BundleError::Failed(cause) => cause,
+        };
+        let job = &task.job;
+        self.failures += 1;
+        let failing_for = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        let (names, failures) = (suspects(function, &cause), self.failures);
+        let attempts = job.settings.bundle_retries.saturating_add(1);
+        let is_summary = |line: &&str| line.starts_with(|first: char| !first.is_whitespace());
+        let summary = cause.lines().rfind(is_summary).unwrap_or_default();
+
+        let patience = job.settings.outage_timeout;
+        if task.job.is_live && failing_for < patience && may_be_outage(health, function, &cause) {
+            if self.reminded_at.is_none_or(|at| at.elapsed() >= REMIND_EVERY) {
+                self.reminded_at = Some(Instant::now());
+                let left = (patience - failing_for).as_secs_f64();
+                (job.warn)(format!(
+                    "A bundle of {names} failed on attempt {failures}. Its stage has been working, so the job keeps \
+                     its data and goes on retrying for {left:.0} s (outage_timeout): {summary}"
+                ));
+            }
+        } else if failures < attempts {
+            (job.warn)(format!("A bundle of {names} failed on attempt {failures} of {attempts}; retrying: {summary}"));
+        } else {
+            let when = match self.reminded_at {
+                Some(_) => format!("after {failures} attempts in {:.0} s", failing_for.as_secs_f64()),
+                None => format!("on attempt {failures} of {failures}"),
+            };
+            return Err(JobError::User(format!("A bundle of {names} failed, {when}:\n{cause}")));
+        }
+        let pause = FIRST_PAUSE * (1 << (failures - 1).min(16));
+        tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
+        Ok(())
+    }
+
+    /// Tells the log that an outage is over.
+    pub fn succeed(self, task: &TaskContext) {
+        if let Some(since) = self.first_failure.filter(|_| self.reminded_at.is_some()) {
+            let seconds = since.elapsed().as_secs_f64();
+            (task.job.warn)(format!("The stage {:?} works again, after {seconds:.0} s.", task.plan.name));
+        }
+    }
+}
+
+fn may_be_outage(health: Health, function: &Function, cause: &str) -> bool {
+    let is_blamed_source = |name: &str| {
+        let mut transforms = function.descriptor.transforms.values();
+        transforms
+            .any(|it| it.unique_name == name && it.spec.as_ref().is_some_and(|it| it.urn == transform::SDF_PROCESS))
+    };
+    let has_worked = match health {
+        Health::Untried => false,
+        Health::Polled => blamed(cause).is_some_and(is_blamed_source),
+        Health::Working => true,
+    };
+    has_worked && !ASSERTIONS.iter().any(|mark| cause.contains(mark))
+}
+
+/// The transform that Python or a native stage names in `cause`.
+fn blamed(cause: &str) -> Option<&str> {
+    let by_python = cause.rsplit_once("[while running '").and_then(|(_, rest)| rest.split_once("']"));
+    let by_native = || cause.strip_prefix("In \"")?.split_once("\": ");
+    by_python.or_else(by_native).map(|(name, _)| name)
+}
+
+/// The transform that `cause` blames, or else all that were fused.
+fn suspects(function: &Function, cause: &str) -> String {
+    blamed(cause).map_or_else(|| transforms_of(function), |name| format!("{name:?}"))
+}
+
+/// The user's names of the transforms in `function`.
+pub(crate) fn transforms_of(function: &Function) -> String {
+    let transforms = function.descriptor.transforms.values().filter(|transform| !transform.environment_id.is_empty());
+    let names: BTreeSet<_> = transforms.map(|transform| format!("{:?}", transform.unique_name)).collect();
+    let more = names.len().checked_sub(NAMES).filter(|&more| more > 0).map(|more| format!("{more} more"));
+    names.into_iter().take(NAMES).chain(more).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,126 @@
+//! A worker's part in checkpoints: it takes its snapshot, and holds back what must wait until that is stored.
+
+mod finalizers;
+mod queue_records;
+mod records;
+mod snapshot;
+
+use std::sync::Arc;
+
+use sponge_operator::Commit;
+use sponge_plan::{Plan, TaskId};
+use sponge_proto::control;
+use sponge_proto::control::Urgency;
+use sponge_state::DiskError;
+
+use crate::dispatch::Steps;
+use crate::flow::{Dataflow, Task};
+
+pub(crate) use self::finalizers::{Finalizers, Unfinalized};
+pub(crate) use self::queue_records::QueueLoader;
+pub use self::records::HeldRecords;
+pub(crate) use self::records::{read_parts, save_operator};
+pub(crate) use self::snapshot::{Saved, Snapshot};
+
+/// With this many bundles for each slot waiting to be finalized, a checkpoint is wanted at once. With twice as many,
+/// their tasks wait.
+const UNFINALIZED: usize = 16;
+
+pub(crate) struct Checkpoints {
+    /// The one that is being taken.
+    pub snapshot: Option<Snapshot>,
+    /// The last that has begun, and whether it is not known to be stored.
+    latest: u64,
+    is_under_way: bool,
+    /// The bundles that have committed since it began, and those that it covers.
+    uncovered: Vec<Unfinalized>,
+    covered: Vec<Unfinalized>,
+    /// The tasks whose input waits for a checkpoint.
+    stable_input: Vec<TaskId>,
+    /// What the coordinator has been told since the last checkpoint.
+    told: Urgency,
+    held: Arc<HeldRecords>,
+}
+
+impl Checkpoints {
+    pub fn new(plan: &Plan, held: Arc<HeldRecords>) -> Self {
+        held.clear();
+        Self {
+            snapshot: None,
+            latest: 0,
+            is_under_way: false,
+            uncovered: Vec::new(),
+            covered: Vec::new(),
+            stable_input: (0..plan.tasks.len()).filter(|&id| plan.tasks[id].stable_input).collect(),
+            told: Urgency::None,
+            held,
+        }
+    }
+
+    /// Begins checkpoint `id`, unless it has begun.
+    pub fn begin(&mut self, id: u64, flow: &mut Dataflow, steps: &Steps, finalizers: &mut Finalizers) {
+        if id > self.latest {
+            // Word of the next may come from another worker before the coordinator has said that the last is stored.
+            self.on_stored(self.latest, flow, finalizers);
+            (self.latest, self.is_under_way) = (id, true);
+            self.covered = std::mem::take(&mut self.uncovered);
+            self.snapshot = Some(Snapshot::begin(id, flow, steps, self.held.clone()));
+        }
+    }
+
+    /// Keeps a committed bundle until a checkpoint holds it.
+    pub fn hold_back(&mut self, bundle: Unfinalized, commit: Commit) {
+        if commit.is_in_checkpoint { &mut self.covered } else { &mut self.uncovered }.push(bundle);
+    }
+
+    /// The snapshot, once it is whole.
+    pub fn take_whole(&mut self, flow: &mut Dataflow) -> Result<Option<control::Snapshot>, DiskError> {
+        let Some(snapshot) = self.snapshot.take_if(|snapshot| snapshot.is_whole(flow)) else { return Ok(None) };
+        Ok(Some(control::Snapshot { acknowledges: !self.covered.is_empty(), ..snapshot.finish(flow)? }))
+    }
+
+    pub fn on_stored(&mut self, id: u64, flow: &mut Dataflow, finalizers: &mut Finalizers) {
+        if id != self.latest || !std::mem::take(&mut self.is_under_way) {
+            return;
+        }
+        self.told = Urgency::None;
+        for bundle in self.covered.drain(..) {
+            finalizers.start(bundle);
+        }
+        for &id in &self.stable_input {
+            let task = flow.task_mut(id);
+            for index in 0..task.partitions().len() {
+                task.partition_mut(index).queue_mut().release_stable();
+            }
+        }
+    }
+
+    pub fn has_unstable_input(&self, flow: &Dataflow) -> bool {
+        self.stable_input.iter().any(|&id| flow.task(id).has_unstable_input())
+    }
+
+    /// Whether no bundle waits for a checkpoint, and none is under way.
+    pub fn owes_nothing(&self) -> bool {
+        !self.is_under_way && self.uncovered.is_empty()
+    }
+
+    /// Whether so many bundles wait to be finalized that `task` must make no more.
+    pub fn is_crowded_by(&self, task: &Task) -> bool {
+        self.covered.len() + self.uncovered.len() >= 2 * UNFINALIZED * task.context.job.settings.slots
+            && self.covered.iter().chain(&self.uncovered).any(|bundle| bundle.task.id == task.context.id)
+    }
+
+    /// How soon this worker wants a checkpoint, if that is sooner than it has said. `is_stopped` if it starts nothing.
+    pub fn ask(&mut self, flow: &Dataflow, steps: &Steps, is_stopped: bool) -> Option<Urgency> {
+        if self.is_under_way || (self.uncovered.is_empty() && !self.has_unstable_input(flow)) {
+            return None;
+        }
+        let is_at_end = || steps.running().next().is_none() && flow.unfinished().all(|task| task.plan().bounded);
+        let is_urgent = self.uncovered.len() >= UNFINALIZED * flow.job.settings.slots || is_stopped || is_at_end();
+        let urgency = if is_urgent { Urgency::Now } else { Urgency::Soon };
+        (urgency > self.told).then(|| {
+            self.told = urgency;
+            urgency
+        })
+    }
+}

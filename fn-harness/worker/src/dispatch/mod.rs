@@ -1,0 +1,273 @@
+//! Chooses the steps to start, and learns from those that finish.
+
+mod lending;
+mod offload;
+mod priority;
+mod slot_pool;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sponge_operator::{Collector, Health, SplitOff, Step, StepRoute, WorkKind};
+use sponge_plan::TaskId;
+use tokio::time::Instant;
+
+use crate::flow::{Dataflow, Extent, Now, PacedBundle, PartitionId, Routing, Task};
+use crate::tenants::Tenant;
+use self::lending::Lending;
+use self::offload::{Offload, StepPlan};
+use self::priority::{Priorities, train_length};
+use self::slot_pool::{Allocation, SlotPool};
+use self::steps::{StepId, Work};
+
+pub(crate) use self::steps::{Finished, OpenStep, StepNews, Steps};
+
+/// The most input for a bundle of a stateless stage.
+const BUNDLE_BYTES: usize = 4 << 20;
+/// The most input for any other step.
+const STEP_BYTES: usize = 16 << 20;
+/// Less input than this waits for the rest that the worker is about to produce.
+const SMALL_BYTES: usize = 1 << 20;
+/// A bundle is asked to share its work once it is this old, and less often as it ages.
+const SHARE_AFTER: Duration = Duration::from_millis(100);
+const SHARE_AT_LEAST_EVERY: Duration = Duration::from_secs(1);
+/// How often waiting work looks for an executor that has become warm.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// What may start in one turn of the loop.
+pub(crate) struct Admission<'a> {
+    pub allows: &'a dyn Fn(&Task) -> bool,
+    /// Whether the tasks that are allowed start even if their readers are full.
+    pub ignores_backpressure: bool,
+    /// Whether the worker is about to leave, and so gives bounded work away.
+    pub is_leaving: bool,
+}
+
+pub(crate) struct Dispatcher {
+    pub steps: Steps,
+    pub priorities: Priorities,
+    pub lending: Lending,
+    /// For an elastic job.
+    pub offload: Option<Offload>,
+    slots: SlotPool,
+    /// Whether checkpoints need the input of running steps.
+    keeps_input: bool,
+}
+
+impl Dispatcher {
+    pub fn new(flow: &Dataflow, tenant: Arc<Tenant>, keeps_input: bool) -> Self {
+        Self {
+            steps: Steps::new(tenant),
+            priorities: Priorities::new(flow),
+            lending: Lending::default(),
+            offload: Offload::new(flow),
+            slots: SlotPool::new(flow.job.clone()),
+            keeps_input,
+        }
+    }
+
+    /// Starts what can start. Returns when to come back, if that is before the next commit.
+    pub fn dispatch(&mut self, flow: &mut Dataflow, now: Now, admission: &Admission<'_>) -> Option<Instant> {
+        let mut candidates = Vec::from_iter(flow.active().filter(|task| (admission.allows)(task)).map(|task| task.context.id));
+        if flow.job.lockstep {
+            let first = candidates.iter().copied().find(|&id| !flow.task(id).plan().is_source());
+            candidates.retain(|&id| Some(id) == first || flow.task(id).plan().is_source());
+        }
+        self.priorities.sort(flow, &mut candidates);
+        for id in candidates {
+            if !admission.ignores_backpressure && self.should_wait(flow, id) {
+                continue;
+            }
+            let layout = &flow.task(id).layout;
+            let (may_lend, is_pool) = (layout.may_lend(), layout.routing == Routing::Pool);
+            if !(admission.is_leaving && is_pool) {
+                self.start_steps(flow, id, now);
+            }
+            if let Some(stage) = flow.task(id).plan().stage().filter(|_| may_lend) {
+                let environment = stage.function.environment;
+                self.lending.lend(flow, id, environment);
+            }
+        }
+        if !flow.share.is_alone() {
+            self.lending.announce(flow, &self.slots, !admission.is_leaving);
+        }
+        self.share_work(flow, now.instant, admission.is_leaving)
+    }
+
+    /// Whether a task has to wait for its readers, or had better wait for more input.
+    pub fn should_wait(&self, flow: &Dataflow, id: TaskId) -> bool {
+        let task = flow.task(id);
+        let may_push_back = !flow.job.lockstep || task.plan().is_source();
+        let is_firing = |&writer: &TaskId| flow.task(writer).is_active() && flow.task(writer).plan().stage().is_none();
+        let more_is_coming = || task.backlog().1 < SMALL_BYTES && task.layout.writers.iter().any(is_firing);
+        (may_push_back && flow.has_backpressure(id))
+            || (task.layout.routing == Routing::Pool && self.slots.has_busy_threads() && more_is_coming())
+    }
+
+    fn start_steps(&mut self, flow: &mut Dataflow, task: TaskId, now: Now) {
+        flow.set_clocks(task, now);
+        for index in flow.task(task).ready_in_turn() {
+            let id = PartitionId { task, index };
+            while flow.task(task).can_start(index, now)
+                && let Some(plan) = self.plan_step(flow, id)
+            {
+                self.start(flow, id, plan);
+            }
+        }
+    }
+
+    fn plan_step(&self, flow: &mut Dataflow, id: PartitionId) -> Option<StepPlan> {
+        let task = flow.task(id.task);
+        let local = match task.plan().stage().map(|stage| stage.function.environment) {
+            None => self.slots.thread(),
+            Some(_) if task.plan().is_source() => Some(Allocation::Nothing),
+            Some(environment) if task.layout.routing == Routing::Pool => self.slots.any(environment),
+            Some(environment) => self.slots.pinned(environment, id.index),
+        };
+        match self.offload.as_ref().filter(|_| task.router.is_some()) {
+            Some(offload) => offload.route(flow, id, local, &self.slots, &self.steps),
+            None => local.map(StepPlan::from),
+        }
+    }
+
+    fn start(&mut self, flow: &mut Dataflow, id: PartitionId, plan: StepPlan) {
+        let StepPlan { allocation, executors, booking, most_elements, keys, is_source_alone } = plan;
+        let bundle_size = flow.job.settings.max_bundle_size.min(most_elements).min(train_length(flow, id));
+        let (task, partition) = (flow.task(id.task), flow.partition(id));
+        let limits = match task.plan().stage() {
+            None => (usize::MAX, STEP_BYTES),
+            Some(_) if !task.plan().is_stateful() => (bundle_size, BUNDLE_BYTES),
+            Some(_) if task.timers_go_first(partition) => (0, 0),
+            Some(_) => (bundle_size, STEP_BYTES),
+        };
+        let (context, clocks, passes_on) = (task.context.clone(), task.clocks_of(partition), task.passes_on(partition));
+        let kind = task.router.as_ref().map_or(WorkKind::Other, |router| router.work_kind());
+
+        let task = flow.task_mut(id.task);
+        if task.layout.routing != Routing::Spread {
+            task.turn = id.index;
+        }
+        if context.plan.is_source() && task.router.is_none() {
+            task.partition_mut(id.index).queue_mut().favour_earliest();
+        }
+        let (channel, overlaps) = (task.clocks.watermark, task.overlaps());
+        let Some(taken) = task.partition_mut(id.index).begin_step(&context, limits, channel, overlaps) else { return };
+        task.activity.on_start();
+
+        let mut step = Step::new(clocks, taken.watermark_after, Collector::new(task.outputs.clone(), context.space().clone()));
+        let slot = if let Allocation::Bulk(_, slot) = allocation { slot } else { id.index };
+        step.route = StepRoute { slot, executors: executors.iter().map(|it| it.id).collect(), kind, is_source_alone };
+        step.health = task.health;
+
+        let (started, input) = (Instant::now(), taken.input);
+        let born = input.iter().map(|item| item.batch.born).min().filter(|_| !context.plan.is_source()).unwrap_or(started);
+        let mut extent = if kind == WorkKind::Other { Extent::default() } else { Extent::of(input.iter()) };
+        extent.is_portion = taken.elements == most_elements && flow.partition(id).queue().has_input();
+        let is_here = !executors.iter().any(|it| it.is_function);
+        let latency = self.priorities.expected_latency(flow, id, born, taken.elements).filter(|_| is_here);
+        let open = OpenStep {
+            partition: id,
+            allocation,
+            booking,
+            hold: taken.hold,
+            elements: taken.elements,
+            bytes: input.iter().map(|item| item.batch.bytes()).sum(),
+            born,
+            started,
+            input: if self.keeps_input && !context.plan.keeps_state() { input.clone() } else { Vec::new() },
+            keys,
+            extent,
+            share: Arc::default(),
+            share_at: started + SHARE_AFTER,
+        };
+        self.slots.occupy(allocation);
+        self.steps.start(open, Work { task: context, step, input, operator: taken.operator, passes_on, latency });
+    }
+
+    /// Where an executor is left idle, asks a bounded bundle that has run for a while to give up half of its work.
+    fn share_work(&mut self, flow: &Dataflow, now: Instant, is_leaving: bool) -> Option<Instant> {
+        let can_share = |open: &&mut OpenStep| {
+            let (Allocation::Bulk(environment, _), task) = (open.allocation, flow.task(open.partition.task)) else { return false };
+            let is_wanted_elsewhere = || task.layout.may_lend() && self.lending.idle_in(environment).next().is_some();
+            let is_wanted = || task.backlog().0 == 0 && (self.slots.any(environment).is_some() || is_wanted_elsewhere());
+            open.share_at <= now && (is_leaving || is_wanted())
+        };
+        if let Some(open) = self.steps.running_mut().filter(can_share).min_by_key(|open| open.share_at) {
+            open.share.notify_one();
+            open.share_at = now + ((now - open.started) / 4).clamp(SHARE_AFTER, SHARE_AT_LEAST_EVERY);
+        }
+        self.steps.running().any(|open| matches!(open.allocation, Allocation::Bulk(..))).then(|| now + LOOK_EVERY)
+    }
+
+    /// Queues what a bounded bundle has split off.
+    pub fn on_split(&mut self, flow: &mut Dataflow, id: StepId, SplitOff { given, kept }: SplitOff) {
+        let Some(open) = self.steps.get_mut(id) else { return };
+        for item in given {
+            flow.partition_mut(open.partition).queue_mut().push(item);
+        }
+        if self.keeps_input {
+            open.input = kept;
+        }
+    }
+
+    /// Frees the slot of a step, and learns from it. Returns the steps that can now commit, in their order.
+    pub fn on_finished(&mut self, flow: &mut Dataflow, id: StepId, mut finished: Finished) -> Vec<(OpenStep, Finished)> {
+        let Some(mut open) = self.steps.close(id) else { return Vec::new() };
+        self.slots.vacate(open.allocation);
+        open.booking = None;
+        self.learn(flow, &open, &mut finished);
+        let rest = match self.offload.as_mut().filter(|_| flow.task(open.partition.task).router.is_some()) {
+            Some(offload) => offload.on_finished(flow, &open, &finished.step),
+            None => pace(flow, &open, &finished.step),
+        };
+        flow.partition_mut(open.partition).rests_until = open.started + rest;
+        if flow.task(open.partition.task).overlaps() { self.steps.in_order(id, open, finished) } else { vec![(open, finished)] }
+    }
+
+    fn learn(&mut self, flow: &mut Dataflow, open: &OpenStep, Finished { step, output, .. }: &mut Finished) {
+        let (task, took) = (flow.task_mut(open.partition.task), open.started.elapsed());
+        let unread: usize = step.unread.iter().map(|item| item.batch.rows()).sum();
+        let elements = if task.plan().is_splittable() { step.read } else { open.elements.saturating_sub(unread) as u64 };
+        task.activity.on_finish(elements, took);
+        task.activity.on_volume(open.elements, open.bytes, &output.produced);
+        if task.router.is_none() || step.busy.total() == 0.0 {
+            task.activity.observe_cost(open.elements, took);
+        }
+        let has_more = step.read > 0 && step.deferred.iter().any(|(_, delay)| delay.is_zero());
+        task.partition_mut(open.partition.index).source.has_more = has_more;
+
+        for produced in &mut output.produced {
+            produced.batch.born = open.born;
+        }
+        if output.produced.is_empty() && !task.plan().bounded {
+            let elements = if task.plan().is_source() { step.read as f64 } else { open.elements as f64 };
+            self.priorities.latencies.add(open.born.elapsed().as_secs_f64(), elements);
+        }
+        if elements > 0 && task.health != Health::Working {
+            task.health = Health::Working;
+            flow.announce(open.partition.task);
+        } else if task.plan().is_splittable() {
+            task.health = task.health.max(Health::Polled);
+        }
+    }
+}
+
+/// The time from the start of a step that has finished to the start of the next of its partition.
+fn pace(flow: &mut Dataflow, open: &OpenStep, step: &Step) -> Duration {
+    let task = flow.task(open.partition.task);
+    let (context, took) = (task.context.clone(), open.started.elapsed());
+    if context.plan.is_source() && (context.job.is_live || step.read == 0) {
+        let partitions = task.partitions().iter().filter(|it| it.restrictions() > 0).count() as u32;
+        let partition = flow.partition_mut(open.partition);
+        // A native source asks for a pause whenever it has caught up. An SDK's need not.
+        let has_more = (context.is_native && partition.source.has_more) || !step.unread.is_empty() || partition.queue().has_input();
+        let bundle = PacedBundle { took, partitions, tick: context.job.tick };
+        partition.pacer.after_source(bundle, step.read, has_more && step.read > 0, Instant::now())
+    } else if context.job.is_live && !context.plan.bounded && context.plan.stage().is_some() && !context.is_native {
+        let bundle = PacedBundle { took, partitions: task.own_partitions() as u32, tick: context.job.tick };
+        flow.partition_mut(open.partition).pacer.after_stage(bundle)
+    } else {
+        Duration::ZERO
+    }
+}

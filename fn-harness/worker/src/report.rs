@@ -1,0 +1,135 @@
+//! Tells a job's operators what each task is doing on this worker, and what holds it back.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use sponge_coders::time;
+use sponge_coders::time::Millis;
+use sponge_plan::Operator;
+use sponge_progress::WorkerId;
+use sponge_proto::control::{Hold, Latency, Report, TaskReport};
+use tokio::time::Instant;
+
+use crate::dispatch::Dispatcher;
+use crate::flow::{Dataflow, Partition, Task};
+
+const REPORT_EVERY: Duration = Duration::from_millis(500);
+/// Rates are averages over about this many seconds.
+const SMOOTHING: f64 = 2.0;
+
+/// The ages of the running steps of a task.
+#[derive(Default, Clone, Copy)]
+struct Ages {
+    sum: f64,
+    oldest: Option<f64>,
+}
+
+pub(crate) struct Reporter {
+    last: Vec<TaskReport>,
+    /// For each task, how far it had got when it was last found held, and since when.
+    held: Vec<Option<((Millis, u64), Instant)>>,
+    metrics: Bytes,
+    at: Instant,
+}
+
+impl Reporter {
+    pub fn new(tasks: usize) -> Self {
+        Self { last: vec![TaskReport::default(); tasks], held: vec![None; tasks], metrics: Bytes::new(), at: Instant::now() }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.at + REPORT_EVERY
+    }
+
+    /// `allows` says whether a task may start steps.
+    pub fn report(&mut self, flow: &Dataflow, dispatcher: &mut Dispatcher, allows: &dyn Fn(&Task) -> bool) -> Report {
+        let now = Instant::now();
+        let passed = (now - std::mem::replace(&mut self.at, now)).as_secs_f64();
+        let mut ages = vec![Ages::default(); self.last.len()];
+        for open in dispatcher.steps.running() {
+            let (age, ages) = ((now - open.started).as_secs_f64(), &mut ages[open.partition.task]);
+            *ages = Ages { sum: ages.sum + age, oldest: Some(ages.oldest.map_or(age, |oldest| oldest.max(age))) };
+        }
+        let smooth = |rate: f64, more: f64| (rate * SMOOTHING + more.max(0.0)) / (SMOOTHING + passed);
+        for (id, (task, ages)) in flow.tasks().iter().zip(ages).enumerate() {
+            let (last, activity) = (&self.last[id], &task.activity);
+            let hold = hold_of(task, ages.oldest, allows(task), || dispatcher.should_wait(flow, id));
+            let position = (task.watermark, if task.plan().bounded { activity.steps } else { 0 });
+            let since = self.held[id].filter(|(before, _)| *before == position).map_or(now, |(_, since)| since);
+            self.held[id] = (hold != Hold::None).then_some((position, since));
+            let (backlog, backlog_bytes) = if task.plan().is_splittable() { (0, 0) } else { task.backlog() };
+            let queued_seconds = backlog as f64 * activity.cost / flow.job.settings.slots as f64;
+            let (busy_seconds, bundle_seconds) = (activity.seconds + ages.sum, ages.oldest.unwrap_or(0.0));
+            self.last[id] = TaskReport {
+                elements: activity.elements,
+                rate: smooth(last.rate, (activity.elements - last.elements) as f64),
+                backlog: backlog as u64,
+                backlog_bytes: backlog_bytes as u64,
+                busy_seconds,
+                active_seconds: activity.active_seconds(),
+                busy: smooth(last.busy, busy_seconds - last.busy_seconds),
+                delay_seconds: queued_seconds + bundle_seconds.max(activity.last_step),
+                watermark: task.watermark,
+                hold: hold.into(),
+                held_seconds: (now - since).as_secs_f64(),
+                bundle_seconds,
+            };
+        }
+        dispatcher.priorities.age(passed);
+        let latencies = &dispatcher.priorities.latencies;
+        let latency = latencies.quality().map(|quality| Latency {
+            weight: latencies.weight(),
+            p99_seconds: quality.p99_seconds,
+            on_time: quality.on_time,
+            utility: quality.utility,
+        });
+        Report { tasks: self.last.clone(), metrics: self.changed_metrics(flow), elements: flow.elements, latency }
+    }
+
+    /// The service reads those of its own worker where they are.
+    fn changed_metrics(&mut self, flow: &Dataflow) -> Option<Bytes> {
+        if flow.share.me == WorkerId::EMBEDDED {
+            return None;
+        }
+        let metrics = Bytes::from(flow.job.metrics.report().encode_to_vec());
+        (std::mem::replace(&mut self.metrics, metrics.clone()) != metrics).then_some(metrics)
+    }
+}
+
+/// `oldest` is the age of its oldest running step.
+fn hold_of(task: &Task, oldest: Option<f64>, is_allowed: bool, should_wait: impl Fn() -> bool) -> Hold {
+    let job = &task.context.job;
+    let executors = task.plan().stage().map(|stage| &job.executors[stage.function.environment]);
+    let bundle = match oldest {
+        None => Hold::None,
+        Some(_) if executors.is_some_and(|all| !all.iter().any(|executor| executor.is_warm())) => Hold::Sdk,
+        Some(_) => Hold::Bundle,
+    };
+    if task.watermark == time::END {
+        return Hold::None;
+    } else if task.plan().bounded {
+        // Its input may rightly wait for all that comes before it.
+        return bundle;
+    }
+    let least = |of: fn(&Partition) -> Millis| task.partitions().iter().map(of).min().unwrap_or(time::END);
+    let (input, state) = (least(Partition::input_hold), least(|partition| partition.pending().hold));
+    let is_slow = oldest.is_some_and(|age| age > 5.0 * job.settings.latency_target.as_secs_f64());
+    if is_slow || bundle == Hold::Sdk {
+        bundle
+    } else if input.min(state) >= task.clocks.watermark {
+        Hold::None
+    } else if state <= input {
+        if let Operator::Gate(_) = task.plan().operator { Hold::SideInputs } else { Hold::State }
+    } else if !is_allowed || task.has_unstable_input() {
+        Hold::Checkpoint
+    } else if task.backlog().0 > 0 && should_wait() {
+        Hold::Backpressure
+    } else if task.plan().is_source() {
+        Hold::Source
+    } else if bundle == Hold::None {
+        Hold::Queue
+    } else {
+        bundle
+    }
+}
