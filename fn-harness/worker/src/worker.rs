@@ -81,7 +81,11 @@ impl Worker {
             let until_next_start = async {
                 loop {
                     match commands.next().await {
-                        Some(command) if !matches!(command, Command::Start(_)) => drop(pass_on.send(command)),
+                        Some(command) if !matches!(command, Command::Start(_)) => {
+ drop(pass_on.send(command));
+ // It is followed even if a start is right behind it.
+ tokio::task::yield_now().await;
+ }
                         start_or_end => return start_or_end,
                     }
                 }

@@ -14,9 +14,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use prost::Message;
-use sponge_engine::{Job, Memory, Settings, Space};
+use sponge_coordinator::Job;
+use sponge_operators::Settings;
 use sponge_proto::job_api::PrepareJobRequest;
 use sponge_sdk_host::{Host, HostConfig};
+use sponge_state::{Memory, Space};
 
 use crate::tape::{Recorder, Tape};
 
@@ -40,19 +42,11 @@ async fn main() -> Result<()> {
 
     let (host, tape) = (Host::start(&plan, config()).await?, Arc::new(Tape::new(&plan)));
     let record = |executors: Vec<_>| executors.into_iter().map(|inner| Recorder::around(inner, &tape)).collect();
-    let setting = Job {
-        settings: Settings::for_slots(slots),
-        tenant: Default::default(),
-        executors: host.executors().into_iter().map(record).collect(),
-        functions: None,
-        workers: None,
-        space: Space::new(Memory::new(MEMORY_BYTES), directory.path())?,
-        metrics: Arc::default(),
-        warn: Box::new(|text| eprintln!("{text}")),
-        drain: Default::default(),
-    };
-    let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
-    sponge_engine::run(plan, setting, None).await?;
+    let executors = host.executors().into_iter().map(record).collect();
+let space = Space::new(Memory::new(MEMORY_BYTES), directory.path())?;
+let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
+let local = Job::local(plan, Settings::for_slots(slots), executors, space);
+sponge_coordinator::run(Job { warn: Arc::new(|text| eprintln!("{text}")), ..local }).await?;
     host.stop().await;
 
     let host = Host::start(&sponge_plan::Plan { environments, functions, ..Default::default() }, config()).await?;

@@ -1,11 +1,16 @@
 //! What a job tells its operators about its tasks and checkpoints.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use sponge_coders::time;
 use sponge_coders::time::Millis;
-use sponge_plan::TaskId;
+use sponge_plan::{Plan, TaskId};
+use sponge_progress::WorkerId;
+use sponge_proto::control;
+use sponge_proto::control::{Report, TaskReport};
 use sponge_scheduler::Quality;
 
 const CHECKPOINTS_KEPT: usize = 50;
@@ -69,39 +74,158 @@ pub struct Checkpoint {
     pub at: Millis,
     /// The size of all its state.
     pub bytes: u64,
-    /// From its cut until it was stored.
+    /// From its beginning until it was stored.
     pub seconds: f64,
 }
 
-/// The latest that a job has told.
+/// The latest that the workers of a job have told.
 #[derive(Default)]
-pub struct Status {
-    pub(crate) tasks: Mutex<Vec<TaskStatus>>,
-    pub(crate) quality: Mutex<Option<Quality>>,
-    checkpoints: Mutex<VecDeque<Checkpoint>>,
+pub struct Status(Mutex<Told>);
+
+#[derive(Default)]
+struct Told {
+    tasks: Vec<TaskFacts>,
+    target_seconds: f64,
+    reports: BTreeMap<WorkerId, Report>,
+    /// The totals of the workers that have left.
+    retired: Report,
+    checkpoints: VecDeque<Checkpoint>,
+}
+
+struct TaskFacts {
+    is_stage: bool,
+    views: Vec<TaskId>,
+}
+
+/// How far a job has come.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Progress {
+    pub stages: u64,
+    pub stages_done: u64,
+    /// The elements that have passed from one task to another.
+    pub elements: u64,
 }
 
 impl Status {
     /// In the order of the plan. Empty until the job runs.
     pub fn tasks(&self) -> Vec<TaskStatus> {
-        self.tasks.lock().clone()
+        let told = self.0.lock();
+        let Some(own) = told.reports.get(&WorkerId::EMBEDDED) else { return Vec::new() };
+        let mut all = own.clone();
+        for report in told.reports.iter().filter(|(id, _)| **id != WorkerId::EMBEDDED).map(|(_, it)| it).chain([&told.retired]) {
+            add_report(&mut all, report);
+        }
+        all.tasks.iter().zip(&told.tasks).map(|(report, facts)| status_of(report, facts)).collect()
     }
 
-    /// How well a stream keeps its latency target.
+    /// How well a stream keeps its latency target. The 99th percentile is that of the worst worker.
     pub fn quality(&self) -> Option<Quality> {
-        *self.quality.lock()
+        let told = self.0.lock();
+        let all = || told.reports.values().filter_map(|report| report.latency);
+        let weight: f64 = all().map(|it| it.weight).sum();
+        Some(Quality {
+            target_seconds: told.target_seconds,
+            p99_seconds: all().map(|it| it.p99_seconds).reduce(f64::max)?,
+            on_time: all().map(|it| it.on_time * it.weight).sum::<f64>() / weight,
+            utility: all().map(|it| it.utility * it.weight).sum::<f64>() / weight,
+        })
     }
 
     /// The latest ones, oldest first.
     pub fn checkpoints(&self) -> Vec<Checkpoint> {
-        self.checkpoints.lock().iter().cloned().collect()
+        self.0.lock().checkpoints.iter().cloned().collect()
+    }
+
+    pub(crate) fn describe(&self, plan: &Plan, target_seconds: f64) {
+        let facts = |task: &sponge_plan::Task| TaskFacts { is_stage: task.stage().is_some(), views: task.views() };
+        let mut told = self.0.lock();
+        (told.tasks, told.target_seconds) = (plan.tasks.iter().map(facts).collect(), target_seconds);
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let (tasks, told) = (self.tasks(), self.0.lock());
+        Progress {
+            stages: told.tasks.iter().filter(|task| task.is_stage).count() as u64,
+            stages_done: told.tasks.iter().zip(tasks).filter(|(task, status)| task.is_stage && status.finished).count() as u64,
+            elements: told.reports.values().chain([&told.retired]).map(|report| report.elements).sum(),
+        }
+    }
+
+    pub(crate) fn on_report(&self, worker: WorkerId, report: Report) {
+        self.0.lock().reports.insert(worker, report);
+    }
+
+    pub(crate) fn retire(&self, worker: WorkerId) {
+        let mut told = self.0.lock();
+        let Some(mut last) = told.reports.remove(&worker) else { return };
+        for task in &mut last.tasks {
+            *task = TaskReport { elements: task.elements, busy_seconds: task.busy_seconds, watermark: time::END, ..Default::default() };
+        }
+        add_report(&mut last, &told.retired);
+        told.retired = last;
+    }
+
+    pub(crate) fn roll_back(&self) {
+        let mut told = self.0.lock();
+        told.reports.retain(|worker, _| *worker == WorkerId::EMBEDDED);
+        told.retired = Report::default();
     }
 
     pub(crate) fn add_checkpoint(&self, checkpoint: Checkpoint) {
-        let mut kept = self.checkpoints.lock();
+        let kept = &mut self.0.lock().checkpoints;
         if kept.len() == CHECKPOINTS_KEPT {
             kept.pop_front();
         }
         kept.push_back(checkpoint);
+    }
+}
+
+fn add_report(sum: &mut Report, report: &Report) {
+    sum.elements += report.elements;
+    for (sum, task) in sum.tasks.iter_mut().zip(&report.tasks) {
+        // The worker that is furthest behind holds the task, and of several the one that has stood still longest.
+        let rank = |it: &TaskReport| (it.hold() != control::Hold::None, Reverse(it.watermark), it.held_seconds);
+        let held = if rank(task) > rank(sum) { *task } else { *sum };
+        *sum = TaskReport {
+            elements: sum.elements + task.elements,
+            rate: sum.rate + task.rate,
+            backlog: sum.backlog + task.backlog,
+            backlog_bytes: sum.backlog_bytes + task.backlog_bytes,
+            busy_seconds: sum.busy_seconds + task.busy_seconds,
+            active_seconds: sum.active_seconds.max(task.active_seconds),
+            busy: sum.busy + task.busy,
+            delay_seconds: sum.delay_seconds.max(task.delay_seconds),
+            watermark: sum.watermark.min(task.watermark),
+            ..held
+        };
+    }
+}
+
+fn status_of(report: &TaskReport, facts: &TaskFacts) -> TaskStatus {
+    let finished = report.watermark == time::END;
+    let if_running = |value: f64| if finished { 0.0 } else { value };
+    TaskStatus {
+        elements: report.elements,
+        rate: if_running(report.rate),
+        backlog: report.backlog as usize,
+        backlog_bytes: report.backlog_bytes as usize,
+        busy_seconds: report.busy_seconds,
+        active_seconds: report.active_seconds,
+        busy: if_running(report.busy),
+        delay_seconds: if_running(report.delay_seconds),
+        watermark: Some(report.watermark).filter(|at| (time::MIN + 1..time::GLOBAL_WINDOW_MAX).contains(at)),
+        finished,
+        hold: match report.hold() {
+            control::Hold::None => None,
+            control::Hold::Sdk => Some(Hold::Sdk),
+            control::Hold::Bundle => Some(Hold::Bundle { seconds: report.bundle_seconds }),
+            control::Hold::Queue => Some(Hold::Queue),
+            control::Hold::Backpressure => Some(Hold::Backpressure),
+            control::Hold::Checkpoint => Some(Hold::Checkpoint),
+            control::Hold::SideInputs => Some(Hold::SideInputs { views: facts.views.clone() }),
+            control::Hold::Source => Some(Hold::Source),
+            control::Hold::State => Some(Hold::State),
+        },
+        held_seconds: if report.hold() == control::Hold::None { 0.0 } else { report.held_seconds },
     }
 }

@@ -19,8 +19,8 @@ pub(crate) const REQUEST: f64 = 0.2e-6;
 /// A provider, its functions, and the gateway that they dial.
 pub struct Cloud {
     pub(crate) provider: Arc<dyn Provider>,
-    /// Where they dial.
-    pub gateway: Gateway,
+    /// Where they dial the service's own worker.
+    pub gateway: Arc<Gateway>,
     names: Vec<String>,
     gb_second: Option<f64>,
     known: Mutex<Vec<Function>>,
@@ -51,7 +51,7 @@ pub enum Unserved {
 impl Cloud {
     /// With no price for a `gb_second`, list prices apply.
     pub fn new(provider: Arc<dyn Provider>, gateway: Gateway, names: Vec<String>, gb_second: Option<f64>) -> Self {
-        Self { provider, gateway, names, gb_second, known: Mutex::default() }
+        Self { provider, gateway: Arc::new(gateway), names, gb_second, known: Mutex::default() }
     }
 
     /// The names of its functions.

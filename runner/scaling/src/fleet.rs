@@ -5,18 +5,17 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use sponge_engine::{Functions, Membership};
-use sponge_link::{RemoteExecutor, Status, Workload};
+use sponge_coordinator::{Functions, HostedFunction};
 use sponge_plan::EnvironmentId;
 use sponge_provider::InvokeError;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::{Cloud, Function, Notice, cloud, invocation};
 use crate::backoff::Backoff;
-use crate::invocation::{self, Arrival};
+use crate::invocation::Arrival;
 use crate::warming::Rounds;
-use crate::{Cloud, Function, Notice, cloud};
 
 /// The same failure is reported no more often.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
@@ -24,8 +23,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 enum Phase {
     Starting(oneshot::Receiver<Arrival>),
     /// Ready, and kept open only so that the rest of a round gets other sandboxes.
-    Held(RemoteExecutor),
-    Working(Membership, Status),
+    Held(HostedFunction), Working(HostedFunction),
     Ending,
 }
 
@@ -45,7 +43,7 @@ pub(crate) struct Bill {
 pub(crate) struct Fleet {
     cloud: Arc<Cloud>,
     pub function: Function,
-    workload: Arc<Workload>,
+    
     environment: EnvironmentId,
     functions: Arc<Functions>,
     /// Oldest first.
@@ -63,7 +61,7 @@ impl Fleet {
     pub fn new(
         cloud: Arc<Cloud>,
         function: Function,
-        workload: Arc<Workload>,
+        
         environment: EnvironmentId,
         functions: Arc<Functions>,
     ) -> Self {
@@ -71,9 +69,7 @@ impl Fleet {
         let (rounds, billed_to) = (Rounds::new(), Instant::now());
         Self {
             cloud,
-            function,
-            workload,
-            environment,
+            function, environment,
             functions,
             open,
             rounds,
@@ -106,12 +102,12 @@ impl Fleet {
             let Poll::Ready(arrival) = arrival.poll_unpin(context) else { continue };
             progress = Poll::Ready(());
             self.open[index].phase = match arrival {
-                Ok(Ok(executor)) => {
+                Ok(Ok(function)) => {
                     self.backoff.on_success();
                     if std::mem::take(&mut self.is_out) {
                         tell(Notice::News("Functions are available again.".into()));
                     }
-                    Phase::Held(executor)
+                    Phase::Held(function)
                 }
                 Ok(Err(error)) => {
                     self.on_failure(&error, tell);
@@ -151,10 +147,9 @@ impl Fleet {
         }
         for invocation in &mut self.open {
             invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
-                Phase::Held(executor) if working < target => {
+                Phase::Held(function) if working < target => {
                     working += 1;
-                    let status = executor.status.clone();
-                    Phase::Working(self.functions.join(self.environment, Arc::new(executor)), status)
+                    function.work(); Phase::Working(function)
                 }
                 phase => phase,
             };
@@ -188,24 +183,16 @@ impl Fleet {
         self.bill.seconds += seconds;
         self.bill.dollars += seconds * self.function.dollars_per_second;
         for invocation in &mut self.open {
-            let (status, is_dismissed) = match &invocation.phase {
-                Phase::Working(membership, status) => (status, membership.is_dismissed()),
-                Phase::Held(executor) => (&executor.status, false),
-                _ => continue,
-            };
-            if is_dismissed || status.closed.is_cancelled() {
-                self.rounds.on_loss(now);
-            }
-            if is_dismissed || status.leaving.is_cancelled() {
-                invocation.phase = Phase::Ending;
-            }
+            let (Phase::Working(function) | Phase::Held(function)) = &invocation.phase else { continue };
+if function.status.dismissed.is_cancelled() || function.status.closed.is_cancelled() { self.rounds.on_loss(now); }
+if function.status.leaving.is_cancelled() || function.is_misplaced() { invocation.phase = Phase::Ending; }
         }
         self.open.retain(|invocation| !(matches!(invocation.phase, Phase::Ending) && invocation.task.is_finished()));
     }
 
     fn invoke(&mut self) {
         let (arrived, arrival) = oneshot::channel();
-        let running = invocation::run(self.cloud.clone(), self.function.name.clone(), self.workload.clone(), arrived);
+        let running = invocation::run(self.cloud.clone(), self.function.name.clone(), self.functions.clone(), self.environment, arrived);
         self.open
             .push(Invocation { phase: Phase::Starting(arrival), task: AbortOnDropHandle::new(tokio::spawn(running)) });
         self.bill.invocations += 1;

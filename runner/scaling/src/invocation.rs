@@ -1,10 +1,12 @@
-//! One invocation of a function, from its ticket to its answer.
+//! One invocation of a function, from its invitation to its answer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use sponge_link::{Order, RemoteExecutor, Request, Workload};
+use sponge_coordinator::{Functions, HostedFunction};
+use sponge_link::{Order, Request};
+use sponge_plan::EnvironmentId;
 use sponge_provider::InvokeError;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -17,42 +19,43 @@ const DIAL_WITHIN: Duration = Duration::from_secs(90);
 const TWIN_WITHIN: Duration = Duration::from_secs(1);
 
 /// The function once it is ready, or why it will not be.
-pub(crate) type Arrival = Result<RemoteExecutor, InvokeError>;
+pub(crate) type Arrival = Result<HostedFunction, InvokeError>;
 
-/// Returns when the provider has answered and the link has ended. Until then, the function is billed.
-pub(crate) async fn run(
-    cloud: Arc<Cloud>,
-    function: String,
-    workload: Arc<Workload>,
-    arrived: oneshot::Sender<Arrival>,
-) {
-    let mut ticket = cloud.gateway.ticket(&workload.name);
-    let payload = Request::encode(Order::Join(ticket.invitation.clone()));
-    let mut invoked = cloud.provider.invoke(&function, payload);
-
-    let (mut caller, answer) = tokio::select! {
+/// Returns when the provider has answered and the connection has ended. Until then, the function is billed.
+pub(crate) async fn run(cloud: Arc<Cloud>, function: String, functions: Arc<Functions>, environment: EnvironmentId, arrived: oneshot::Sender<Arrival>) {
+    let mut expected = match functions.expect(environment).await {
+        Ok(expected) => expected,
+        Err(cause) => return drop(arrived.send(Err(InvokeError::Failed(cause)))),
+    };
+    let address = expected.invitation.address.clone();
+    let mut invoked = cloud.provider.invoke(&function, Request::encode(Order::Join(expected.invitation.clone())));
+    let (mut has_dialled, answer) = tokio::select! {
         biased;
-        caller = timeout(DIAL_WITHIN, &mut ticket.caller) => (caller.ok().and_then(Result::ok), None),
-        answer = &mut invoked => (None, Some(answer)),
+        dialled = timeout(DIAL_WITHIN, expected.dialled()) => (dialled == Ok(true), None),
+        answer = &mut invoked => (false, Some(answer)),
     };
     // If the invocation was delivered twice, the answer may be that of the copy whose token was refused.
     if let Some(Ok(_)) = answer {
-        caller = timeout(TWIN_WITHIN, &mut ticket.caller).await.ok().and_then(Result::ok);
+        has_dialled = timeout(TWIN_WITHIN, expected.dialled()).await == Ok(true);
     }
-    drop(ticket);
-
     let is_answered = answer.is_some();
-    let link = async {
-        let silent = || InvokeError::Failed("The function did not dial the service.".into());
-        let arrival = match caller {
-            Some(caller) => RemoteExecutor::connect(caller, &workload).await.map_err(InvokeError::Failed),
-            None => Err(answer.and_then(Result::err).unwrap_or_else(silent)),
+    let connection = async {
+        let arrival = if has_dialled {
+            expected.ready().await.map_err(InvokeError::Failed)
+        } else {
+            let silent = || InvokeError::Failed(format!("The function did not dial {address}."));
+            let error = answer.and_then(Result::err).unwrap_or_else(silent);
+            match error {
+                InvokeError::Failed(_) => expected.on_unreachable(),
+                _ => drop(expected),
+            }
+            Err(error)
         };
-        let status = arrival.as_ref().ok().map(|executor| executor.status.clone());
+        let status = arrival.as_ref().ok().map(|function| function.status.clone());
         drop(arrived.send(arrival));
         if let Some(status) = status {
             status.closed.cancelled().await;
         }
     };
-    tokio::join!(link, OptionFuture::from((!is_answered).then_some(invoked)));
+    tokio::join!(connection, OptionFuture::from((!is_answered).then_some(invoked)));
 }

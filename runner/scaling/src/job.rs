@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use sponge_engine::{Functions, Load, Metrics};
-use sponge_link::Workload;
+use sponge_coordinator::{Functions, Load, Metrics};
 use sponge_plan::{Environment, EnvironmentId};
 use tokio::time::Instant;
 
+use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 use crate::fleet::{Bill, Fleet};
 use crate::rentals::Rentals;
-use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 
 /// How often a function that did not answer is asked again.
 const ASK_EVERY: Duration = Duration::from_secs(5);
@@ -42,7 +41,7 @@ pub struct Scaled {
     /// The same for VMs.
     pub vm_pool: Option<Arc<VmPool>>,
     /// Each environment that offloads, with the function for it if one has answered.
-    pub workloads: Vec<(EnvironmentId, Environment, Workload, Option<Function>)>,
+    pub environments: Vec<(EnvironmentId, Environment, Option<Function>)>,
     /// Where they join the job.
     pub functions: Arc<Functions>,
     /// Its caps.
@@ -98,8 +97,8 @@ fn fleets(scalers: &mut [Scaler]) -> impl Iterator<Item = &mut Fleet> {
 
 /// Runs until it is dropped, which releases every function and VM.
 pub async fn scale(mut job: Scaled) {
-    let workloads = std::mem::take(&mut job.workloads);
-    let mut finding: FuturesUnordered<_> = workloads.into_iter().map(|each| job.scaler(each)).collect();
+    let environments = std::mem::take(&mut job.environments);
+    let mut finding: FuturesUnordered<_> = environments.into_iter().map(|each| job.scaler(each)).collect();
     let (mut scalers, mut loads, start) = (Vec::<Scaler>::new(), job.functions.loads(), Instant::now());
     let (mut reported_at, mut offloaded, mut awaits_first) = (start, 0, true);
     let mut rentals = job.vm_pool.clone().map(|vm_pool| Rentals::new(vm_pool, job.id.clone(), job.limits.max_vms));
@@ -113,7 +112,7 @@ pub async fn scale(mut job: Scaled) {
             () = arrivals => {}
             Ok(()) = loads.changed() => {
                 let loads = loads.borrow_and_update();
-                share_out(&mut scalers, loads.first().map_or(0, |load| load.slots.1));
+                share_out(&mut scalers, loads.first().map_or(0, |load| load.rented_slots));
                 scalers.iter_mut().for_each(|scaler| job.decide(scaler, &loads[scaler.environment], start));
                 if let Some(rentals) = &mut rentals {
                     let rival = scalers.iter().filter_map(Scaler::rival).reduce(f64::min);
@@ -155,7 +154,7 @@ impl Scaled {
 
     async fn scaler(
         &self,
-        (id, environment, workload, mut found): (EnvironmentId, Environment, Workload, Option<Function>),
+        (id, environment, mut found): (EnvironmentId, Environment, Option<Function>),
     ) -> Scaler {
         let Some(cloud) = &self.cloud else {
             let most = self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.slots.saturating_mul(self.limits.max_vms));
@@ -190,13 +189,13 @@ impl Scaled {
             )));
         }
         let warm = warm_functions.unwrap_or(WARM_FOR * self.slots).min(most);
-        let fleet = Fleet::new(cloud.clone(), function, Arc::new(workload), id, self.functions.clone());
+        let fleet = Fleet::new(cloud.clone(), function,  id, self.functions.clone());
         Scaler::new(id, self.policy(most, warm), Some(fleet))
     }
 
     fn decide(&self, scaler: &mut Scaler, load: &Load, start: Instant) {
         let (working, rented) = (scaler.fleet.as_ref().map_or(0, Fleet::working), scaler.rented);
-        scaler.controller.set_slots(load.slots.0 - load.slots.1);
+        scaler.controller.set_slots(load.slots - load.rented_slots);
         scaler.speed = load.function_speed;
         let speed = match rented {
             0 => scaler.speed,
@@ -256,7 +255,8 @@ impl Scaled {
         }
         let usage = scalers.iter().map(|scaler| scaler.controller.usage()).fold(0.0, f64::max);
         self.metrics.gauge("functions", fleets(scalers).map(|fleet| fleet.working() as u64).sum());
-        self.metrics.gauge("use_percent", (100.0 * usage).round() as u64);
+        self.metrics.gauge("offloading_workers", self.functions.offloading_workers() as u64);
+self.metrics.gauge("use_percent", (100.0 * usage).round() as u64);
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use sponge_cluster::Rental;
-use sponge_engine::Metrics;
+use sponge_coordinator::Rental;
+use sponge_coordinator::Metrics;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,7 +86,7 @@ impl Rentals {
         kept.iter().skip(wanted).for_each(|vm| vm.unwanted.cancel());
         for _ in (kept.len()..wanted).filter(|_| now >= self.retry.0) {
             let (guard, unwanted) = (
-                ReturnOnDrop(Some(self.vm_pool.roster.rent(&self.job)), self.vm_pool.clone()),
+                ReturnOnDrop(Some(self.vm_pool.registry.rent(&self.job)), self.vm_pool.clone()),
                 CancellationToken::new(),
             );
             self.vms.push(Vm {

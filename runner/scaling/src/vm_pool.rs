@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sponge_cluster::{Rental, Roster};
+use sponge_coordinator::{Registry, Rental};
+use sponge_link::ClusterKey;
 use sponge_provider::{Boot, Machines};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
-/// A provider of VMs, and the roster that their workers join.
+/// A provider of VMs, and the registry that their workers join.
 pub struct VmPool {
     /// Where they come from.
     pub provider: Arc<dyn Machines>,
     /// Where they join.
-    pub roster: Arc<Roster>,
-    /// What they dial for that.
+    pub registry: Arc<Registry>,
+    /// What they show there.
+pub key: ClusterKey,
+/// What they dial for that.
     pub coordinator: String,
     /// The slots of one.
     pub slots: usize,
@@ -29,13 +32,13 @@ pub struct VmPool {
 impl VmPool {
     pub(crate) async fn launch(&self, rental: &Rental) -> Result<(), String> {
         let (name, coordinator) = (rental.machine.clone(), self.coordinator.clone());
-        self.provider.launch(&Boot { name, coordinator, key: self.roster.key.reveal(), slots: self.slots }).await
+        self.provider.launch(&Boot { name, coordinator, key: self.key.reveal(), slots: self.slots }).await
     }
 
     /// Ends every VM of the service that no job wants, such as those from before a restart.
     pub async fn sweep(&self) -> Result<(), String> {
         let mut result = Ok(());
-        for machine in self.provider.list().await?.iter().filter(|machine| !self.roster.wants(&machine.name)) {
+        for machine in self.provider.list().await?.iter().filter(|machine| !self.registry.wants(&machine.name)) {
             result = result.and(self.provider.terminate(machine).await);
         }
         result

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use sponge_cluster::Roster;
+use sponge_coordinator::{Registry, listen_for_workers};
 use sponge_link::ClusterKey;
 use sponge_scaling::VmPool;
 
+use crate::ec2;
 use crate::access::create_secret;
 use crate::cloud::price;
-use crate::ec2::{self, Endpoint};
+use crate::ec2::Endpoint;
 
 /// That of an r5 instance in us-east-1.
 const DOLLARS_PER_CORE_HOUR: f64 = 0.063;
@@ -50,7 +51,7 @@ pub struct ClusterArgs {
 /// What a service has of these.
 #[derive(Clone, Default)]
 pub struct Cluster {
-    pub roster: Option<Arc<Roster>>,
+    pub registry: Option<Arc<Registry>>,
     pub vm_pool: Option<Arc<VmPool>>,
 }
 
@@ -58,32 +59,32 @@ impl ClusterArgs {
     /// `stand_in` is the URL of the local cloud, if the service uses one.
     pub async fn open(self, stand_in: Option<&str>) -> Result<Cluster> {
         let Some((listen, key)) = self.worker_listen.zip(self.cluster_key) else { return Ok(Cluster::default()) };
-        let roster = Roster::bind(&listen, own_key(&key)?).await;
-        let roster = roster.with_context(|| format!("cannot listen for workers on {listen}"))?;
+        let key = own_key(&key)?; let registry = listen_for_workers(&listen, Arc::new(key.clone()), key.fingerprint()).await;
+        let registry = registry.with_context(|| format!("cannot listen for workers on {listen}"))?;
         if self.ec2_template.is_empty() {
-            return Ok(Cluster { roster: Some(roster), vm_pool: None });
+            return Ok(Cluster { registry: Some(registry), vm_pool: None });
         }
-        let is_known = self.worker_address.is_some() || !roster.address.ip().is_unspecified();
+        let is_known = self.worker_address.is_some() || !registry.address.ip().is_unspecified();
         ensure!(is_known, "new VMs cannot dial {listen}; say what they can with --worker-address");
-        let coordinator = self.worker_address.unwrap_or_else(|| roster.address.to_string());
+        let coordinator = self.worker_address.unwrap_or_else(|| registry.address.to_string());
         let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
         let endpoint = match (self.ec2_endpoint.as_deref(), stand_in) {
             (None, Some(url)) => Endpoint::StandIn(url),
             (url, _) => Endpoint::Aws(url),
         };
-        let tag = format!("{}@{coordinator}", roster.key.fingerprint());
+        let tag = format!("{}@{coordinator}", key.fingerprint());
         let provider = ec2::provider(endpoint, self.ec2_template, tag, self.vm_setup.map(read).transpose()?).await?;
         let slots = usize::from(self.vm_slots.get());
         let dollars_per_hour = self.vm_price.unwrap_or(DOLLARS_PER_CORE_HOUR * slots as f64);
         let vm_pool = VmPool {
             provider,
-            roster: roster.clone(),
+            registry: registry.clone(), key,
             coordinator,
             slots,
             dollars_per_hour,
             returned: Default::default(),
         };
-        Ok(Cluster { roster: Some(roster), vm_pool: Some(Arc::new(vm_pool)) })
+        Ok(Cluster { registry: Some(registry), vm_pool: Some(Arc::new(vm_pool)) })
     }
 }
 

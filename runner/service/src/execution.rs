@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sponge_cluster::{Brief, Staffing};
-use sponge_engine::{Durability, JobError, Space};
+use sponge_coordinator::{Durability, SdkSetup};
+use sponge_operator::JobError;
 use sponge_plan::Plan;
+use sponge_proto::fn_api::LogEntry;
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
-use sponge_sdk_host::{Host, HostConfig, LogSink};
+use sponge_sdk_host::{Host, HostConfig};
+use sponge_state::Space;
 use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -20,9 +22,6 @@ use crate::offload::Offload;
 use crate::options::JobOptions;
 use crate::resources::Resources;
 use crate::text::printable;
-
-/// A job of a service that takes workers can grow to at least this many slots, unless it says otherwise.
-const USUAL_WIDTH: usize = 8;
 
 /// A job that is about to run.
 pub struct Execution {
@@ -50,7 +49,7 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
     if job.state_handle.is_none() && !matches!(outcome, Ok(Some(State::Done | State::Drained))) {
         remove_drafts(&job).await;
     }
-    let (ended, has_failed) = (job.clone(), matches!(outcome, Err(JobError::Failed(_))));
+    let (ended, has_failed) = (job.clone(), matches!(outcome, Err(JobError::User(_) | JobError::External(_))));
     if has_failed || matches!(outcome, Ok(Some(_))) {
         let learn = move || resources.profiles.learn(&profile, &ended, resources.slots, has_failed);
         drop(tokio::task::spawn_blocking(learn).await);
@@ -75,76 +74,52 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
 
 impl Execution {
     async fn run(self, directory: &Path, closing: CancellationToken) -> Result<Option<State>, JobError> {
-        let mut staffing = self.staff();
+        
         let Self { job, plan, options, offload, durability, resources } = self;
         let space = Space::new(resources.memory.clone(), directory)?;
         let (functions, scaling) = offload.and_then(|offload| offload.start(&job, &plan, &options)).unzip();
         let config = HostConfig {
             job_id: job.id.clone(),
-            options: options.for_workers,
+            options: options.for_workers.clone(),
             slots: options.settings.slots,
             start_timeout: options.start_timeout,
             directory: directory.into(),
-            log: logs_of(&job),
+            log: Box::new(logs_of(&job)),
         };
         let host = Host::start(&plan, config).await;
-        let host = host.map_err(|error| JobError::Failed(format!("Sponge cannot serve the Fn API: {error}")))?;
+        let host = host.map_err(|error| JobError::External(format!("Sponge cannot serve the Fn API: {error}")))?;
         job.journal.enter(State::Running);
-        if let Some(staffing) = &mut staffing {
-            closing.run_until_cancelled(job.cancel.run_until_cancelled(staffing.ready())).await;
-        }
-        let setting = sponge_engine::Job {
-            tenant: resources.shared_slots.admit(&plan, &options.settings, host.give_way()),
-            settings: options.settings,
-            executors: host.executors(),
-            functions,
-            workers: staffing.as_ref().map(|staffing| staffing.workers.clone()),
-            space,
-            metrics: job.metrics.clone(),
-            warn: warnings_of(&job),
-            drain: job.drain.clone(),
-        };
+        let coordinated = sponge_coordinator::Job {
+ id: job.id.clone(),
+ tenant: resources.shared_slots.admit(&plan, &options.settings, host.give_way()),
+ plan, settings: options.settings, executors: host.executors(), space,
+ sdks: SdkSetup { options: options.for_workers, start_timeout: options.start_timeout, log: Arc::new(logs_of(&job)) },
+ durability, functions, registry: resources.cluster.registry.clone(), max_slots: options.max_slots,
+ metrics: job.metrics.clone(), warn: warnings_of(&job), news: news_of(&job), drain: job.drain.clone(),
+};
         // In a task of its own, so that a panic fails this job alone.
         let outcome =
-            supervise(&job, &host, tokio::spawn(sponge_engine::run(plan, setting, durability)), closing).await;
+            supervise(&job, &host, tokio::spawn(sponge_coordinator::run(coordinated)), closing).await;
         job.state_handle.iter().for_each(StateHandle::begin_to_stop);
-        drop((scaling, staffing));
+        drop(scaling);
         host.stop().await;
         outcome
     }
 
-    fn staff(&self) -> Option<Staffing> {
-        let (roster, options) = (self.resources.cluster.roster.clone()?, &self.options);
-        let brief = Brief {
-            job: &self.job.id,
-            pipeline: &self.job.submission.pipeline,
-            has_routers: self.offload.is_some(),
-            plan: &self.plan,
-            options: &options.for_workers,
-            settings: options.settings.clone(),
-            start_timeout: options.start_timeout,
-            width: options.max_slots.unwrap_or_else(|| USUAL_WIDTH.max(options.settings.slots + roster.slots())),
-            log: logs_of(&self.job),
-            warn: warnings_of(&self.job),
-            news: news_of(&self.job),
-        };
-        Some(Staffing::start(roster, brief))
-    }
+    
 }
 
-fn logs_of(job: &Arc<Job>) -> LogSink {
-    let job = job.clone();
-    Box::new(move |entry| job.log(entry))
+fn logs_of(job: &Arc<Job>) -> impl Fn(LogEntry) + Send + Sync + use<> { let job = job.clone(); move |entry| job.log(entry)
 }
 
-fn warnings_of(job: &Arc<Job>) -> Box<dyn Fn(String) + Send + Sync> {
+fn warnings_of(job: &Arc<Job>) -> Arc<dyn Fn(String) + Send + Sync> {
     let job = job.clone();
-    Box::new(move |text| job.warn(text))
+    Arc::new(move |text| job.warn(text))
 }
 
-fn news_of(job: &Arc<Job>) -> Box<dyn Fn(String) + Send + Sync> {
+fn news_of(job: &Arc<Job>) -> Arc<dyn Fn(String) + Send + Sync> {
     let job = job.clone();
-    Box::new(move |text| job.journal.say(Importance::JobMessageBasic, text))
+    Arc::new(move |text| job.journal.say(Importance::JobMessageBasic, text))
 }
 
 /// Returns the state in which the job ends, if it does, once its engine is gone.
@@ -169,7 +144,7 @@ async fn supervise(
         }
         state = suspended => Ok(state),
         () = host.abandoned() => {
-            Err(JobError::Failed("The program that has submitted the job, and provides its workers, is gone.".into()))
+            Err(JobError::External("The program that has submitted the job, and provides its workers, is gone.".into()))
         }
     };
     engine.abort();

@@ -150,7 +150,7 @@ impl Predecessor {
                     let has_worked = task.has_worked && (self.is_rerun || heir.is_native);
                     translated.tasks.push(TaskState { identity: Identity { kind, name, ordinal }, has_worked, ..task });
                 }
-                None if task.lanes.iter().all(|lane| lane.queue.is_empty() && lane.state.is_empty()) => {}
+                None if task.partitions.iter().all(|it| it.queue.is_empty() && it.state.is_empty()) => {}
                 None if self.renames.apply(&name).is_none() => {}
                 None => faults.push(format!("Elements were on their way to the {kind} {name:?}, which has changed.")),
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use sponge_engine::{Metrics, TaskStatus};
+use sponge_coordinator::{Metrics, TaskStatus};
 
 use crate::outline::Node;
 

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use prost::Message;
-use sponge_engine::Metrics;
+use sponge_coordinator::Metrics;
 use sponge_plan::Plan;
-use sponge_proto::fn_api::{LogEntry, log_entry::severity::Enum as Severity};
+use sponge_proto::fn_api::LogEntry;
+use sponge_proto::fn_api::log_entry::severity::Enum as Severity;
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_sdk_host::Secrets;

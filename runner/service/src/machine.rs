@@ -3,8 +3,9 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-use sponge_engine::{Memory, Policy, Slots};
 use sponge_sdk_host::installed_memory;
+use sponge_state::Memory;
+use sponge_worker::{Policy, SharedSlots};
 
 const LEAST_MEMORY: f64 = (16 << 20) as f64;
 /// For a system that does not tell.
@@ -38,12 +39,12 @@ impl MachineArgs {
         self.slots.map_or_else(cores, |slots| slots.get().into())
     }
 
-    pub fn shared_slots(&self) -> Arc<Slots> {
+    pub fn shared_slots(&self) -> Arc<SharedSlots> {
         let policy = match self.scheduler {
             Scheduler::Utility => Policy::Utility,
             Scheduler::RoundRobin => Policy::RoundRobin,
         };
-        Slots::new(self.slots(), policy)
+        SharedSlots::new(self.slots(), policy)
     }
 
     pub fn memory(&self) -> Arc<Memory> {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sponge_engine::Functions;
-use sponge_link::Workload;
+use sponge_coordinator::Functions;
 use sponge_plan::{EnvironmentId, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_scaling::{Cloud, Function, Notice, Scaled, Unserved, VmPool};
@@ -64,20 +63,15 @@ impl Offload {
         options: &JobOptions,
     ) -> Option<(Arc<Functions>, AbortOnDropHandle<()>)> {
         self.has_source().then(|| explain_obstacles(job, plan))?;
-        let workloads = self.functions.into_iter().filter_map(|(id, function)| {
-            let (name, logs) = (format!("{}-{id}", job.id), job.clone());
-            let log = Arc::new(move |entry| logs.log(entry));
-            let workload = Workload::new(name, (plan, id), options.for_workers.clone(), options.start_timeout, log)?;
-            Some((id, plan.environments[id].clone(), workload, function))
-        });
-        let workloads = Some(workloads.collect::<Vec<_>>()).filter(|workloads| !workloads.is_empty())?;
-        let (functions, told) = (Arc::<Functions>::default(), job.clone());
+        let may_offload = |(id, _): &(EnvironmentId, _)| plan.environments[*id].for_functions().is_ok();
+let environments = self.functions.into_iter().filter(may_offload).map(|(id, function)| (id, plan.environments[id].clone(), function));
+let environments = Some(Vec::from_iter(environments)).filter(|all| !all.is_empty())?;
+let (functions, told) = (Functions::new(self.cloud.as_ref().map(|cloud| cloud.gateway.clone())), job.clone());
         let scaled = Scaled {
             id: job.id.clone(),
             cloud: self.cloud,
             vm_pool: self.vm_pool,
-            workloads,
-            functions: functions.clone(),
+            environments, functions: functions.clone(),
             limits: options.limits,
             slots: options.settings.slots,
             latency_target: options.settings.latency_target.as_secs_f64(),

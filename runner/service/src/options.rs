@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use prost_types::value::Kind;
 use prost_types::{Struct, Value};
-use sponge_engine::{Curve, Determinism, Settings, Traversal};
+use prost_types::value::Kind;
+use sponge_operators::{Determinism, Settings};
 use sponge_plan::{Plan, Renames};
-use sponge_proto::job_api::{PipelineOptionDescriptor, pipeline_option_type::Enum as Type};
+use sponge_proto::job_api::PipelineOptionDescriptor;
+use sponge_proto::job_api::pipeline_option_type::Enum as Type;
 use sponge_scaling::Limits;
+use sponge_scheduler::{Curve, Traversal};
 
 use crate::profile_name::ProfileName;
 use crate::text::nearest;

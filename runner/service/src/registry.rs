@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sponge_engine::Metrics;
+use sponge_coordinator::Metrics;
 use sponge_plan::{Operator, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
@@ -18,7 +18,8 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::durable::{self, Found, JobStore, StateHandle, Stored};
+use crate::{durable, preparation};
+use crate::durable::{Found, JobStore, StateHandle, Stored};
 use crate::execution::{Execution, execute};
 use crate::handover::Predecessor;
 use crate::job::Job;
@@ -26,7 +27,7 @@ use crate::limits::{Limits, exceeded};
 use crate::offload::Offload;
 use crate::options::{JobOptions, misspelt};
 use crate::planning::{plan, shorten};
-use crate::preparation::{self, Preparation};
+use crate::preparation::Preparation;
 use crate::profiles::Remark;
 use crate::resources::Resources;
 use crate::submission::Submission;
@@ -302,8 +303,8 @@ impl Registry {
         let (options, directory) = (self.options(&submission).map_err(text)?, self.job_directory().map_err(text)?);
         found.fetch_files(store, &mut plan, directory.path()).await.map_err(|error| error.to_string())?;
         let offload = found.offloads().then(|| Offload::new(&self.resources, &options, &plan));
-        if let Some(roster) = &self.resources.cluster.roster {
-            roster.gathered().await;
+        if let Some(registry) = &self.resources.cluster.registry {
+            registry.gathered().await;
         }
         let (predecessor, since) = (None, Instant::now());
         let preparation = Preparation {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sponge_engine::{Memory, Slots};
 use sponge_scaling::Cloud;
+use sponge_state::Memory;
+use sponge_worker::SharedSlots;
 
 use crate::cluster::Cluster;
 use crate::durable::StoreSetting;
@@ -15,7 +16,7 @@ use crate::profiles::Profiles;
 pub struct Resources {
     pub directory: PathBuf,
     pub slots: usize,
-    pub shared_slots: Arc<Slots>,
+    pub shared_slots: Arc<SharedSlots>,
     pub profiles: Profiles,
     pub memory: Arc<Memory>,
     pub cloud: Option<Arc<Cloud>>,
@@ -29,7 +30,7 @@ impl Resources {
         Capabilities {
             has_functions: self.cloud.is_some(),
             has_vms: self.cluster.vm_pool.is_some(),
-            has_workers: self.cluster.roster.is_some(),
+            has_workers: self.cluster.registry.is_some(),
         }
     }
 }

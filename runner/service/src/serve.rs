@@ -110,9 +110,9 @@ pub async fn serve(args: ServeArgs) -> Result<()> {
     // Only after binding, so that a second service that was started by mistake takes no job from the first.
     registry.recover().await?;
     writeln!(std::io::stdout(), "Listening on {}", listener.address)?;
-    if let Some(roster) = &cluster.roster {
+    if let Some(registry) = &cluster.registry {
         // A client that has started the service may have read its one line and closed the pipe.
-        _ = writeln!(std::io::stdout(), "Taking workers on {}", roster.address);
+        _ = writeln!(std::io::stdout(), "Taking workers on {}", registry.address);
     }
     let sweeper =
         cluster.vm_pool.clone().map(|vm_pool| tokio::spawn(async move { vm_pool.keep_sweeping(complain).await }));

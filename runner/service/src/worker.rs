@@ -2,10 +2,11 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use sponge_cluster::worker::{Config, work};
+use sponge_worker::program::{Config, launch_harnesses, work};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::read_key;
@@ -23,7 +24,7 @@ pub struct WorkerArgs {
     /// A copy of the service's --cluster-key
     #[arg(long, value_name = "FILE")]
     cluster_key: PathBuf,
-    /// Where the service and other workers dial in [default: a free port on the interface that reaches the service]
+    /// Where the service, other workers and functions dial in [default: a free port on the interface that reaches the service]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// What they are told to dial [default: where they dial in]
@@ -58,8 +59,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         coordinator: args.coordinator,
         listen: args.listen,
         address: args.address,
-        key,
-        slots: args.resources.slots(),
+        network: Arc::new(key), launcher: launch_harnesses, slots: args.resources.slots(),
         shared_slots: args.resources.shared_slots(),
         memory: args.resources.memory(),
         directory: directory.folder.path().into(),

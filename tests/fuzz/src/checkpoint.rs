@@ -6,8 +6,11 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use prost::Message;
 use sponge_coders::{BatchBuilder, Pane, Row, Window, put_prefixed};
-use sponge_engine::{Job, Memory, Metrics, Settings, Space, parsers};
+use sponge_coordinator::Metrics;
+use sponge_operator::Scope;
+use sponge_operators::{JobContext, Settings, TaskContext, new_operator};
 use sponge_plan::Plan;
+use sponge_state::{KeyGroups, Space};
 use sponge_store::{Manifest, Records, Store};
 
 use crate::RUNTIME;
@@ -17,19 +20,20 @@ static PLANS: LazyLock<[Plan; 2]> = LazyLock::new(|| {
         .map(|bounded| sponge_dag::plan(&crate::pipeline::sample(bounded), false).expect("the sample is valid"))
 });
 
-static JOB: LazyLock<Arc<Job>> = LazyLock::new(|| {
-    Arc::new(Job {
-        settings: Settings::for_slots(1),
-        tenant: Default::default(),
-        executors: vec![Vec::new()],
-        functions: None,
-        workers: None,
-        space: Space::new(Memory::new(1 << 30), &std::env::temp_dir()).expect("there is a temporary folder"),
-        metrics: Arc::default(),
-        warn: Box::new(drop),
-        drain: Default::default(),
-    })
-});
+static SPACE: LazyLock<Arc<Space>> = LazyLock::new(|| Space::temporary(1 << 30).expect("there is a temporary folder"));
+
+/// Offers `records` to a new operator of each task of `plan`, and saves that again. Returns how many took them.
+fn operators_that_take(plan: &Plan, records: &Records) -> usize {
+ let job = Arc::new(JobContext::new(plan, Settings::for_slots(1), SPACE.clone()));
+ let takes = |task: &&Arc<TaskContext>| {
+  let mut operator = new_operator(task);
+  operator.restore(records, &KeyGroups::ALL).is_ok() && {
+   std::hint::black_box(operator.pending());
+   operator.snapshot(Scope::Everything, &mut SPACE.changes()).is_ok()
+  }
+ };
+ TaskContext::all_of(plan, &job).iter().filter(takes).count()
+}
 
 /// The first byte says which of the two follows.
 pub fn parse(bytes: &[u8]) -> bool {
@@ -37,7 +41,7 @@ pub fn parse(bytes: &[u8]) -> bool {
         [0, manifest @ ..] => Manifest::decode(manifest).is_ok_and(|manifest| RUNTIME.block_on(is_whole(manifest))),
         [plan, records @ ..] => {
             let records = Records(Bytes::copy_from_slice(records));
-            parsers::state(&PLANS[usize::from(plan % 2)], JOB.clone(), &records) > 0
+            operators_that_take(&PLANS[usize::from(plan % 2)], &records) > 0
         }
         [] => false,
     }
@@ -45,8 +49,8 @@ pub fn parse(bytes: &[u8]) -> bool {
 
 async fn is_whole(manifest: Manifest) -> bool {
     let (store, mut is_whole) = (Store::in_memory(), true);
-    for lane in manifest.tasks.iter().flat_map(|task| &task.lanes) {
-        is_whole &= store.records(&lane.state).try_for_each(async |_| Ok(())).await.is_ok();
+    for partition in manifest.tasks.iter().flat_map(|task| &task.partitions) {
+        is_whole &= store.records(&partition.state).try_for_each(async |_| Ok(())).await.is_ok();
     }
     std::hint::black_box(manifest.bytes());
     Metrics::decode(manifest.metrics).map(|metrics| metrics.report()).is_ok() && is_whole
@@ -69,8 +73,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         put_prefixed(&mut field, content);
         field
     };
-    let lane = [7, 8].map(|tag| field(1, &field(2, &record(tag)))).concat();
-    let manifest = [vec![0], field(2, &field(4, &lane))].concat();
+    let partition = [7, 8].map(|tag| field(1, &field(2, &record(tag)))).concat();
+    let manifest = [vec![0], field(2, &field(4, &partition))].concat();
     (1..=10).flat_map(|tag| [1, 2].map(|plan| [vec![plan], record(tag)].concat())).chain([manifest]).collect()
 }
 
@@ -80,15 +84,15 @@ mod tests {
 
     #[test]
     fn a_group_refuses_a_batch_whose_windows_it_cannot_read() {
-        let lanes_that_take = |windows: &[u8]| {
+        let taking = |windows: &[u8]| {
             let (mut builder, mut value, mut record) = (BatchBuilder::default(), vec![0; 8], Vec::new());
             builder.push(Row { key: b"\x01k", value: b"\x01v", timestamp: 5, windows, pane: Pane::ONLY });
             builder.finish().inspect(|batch| batch.save(&mut value));
             put_prefixed(&mut record, &[7]);
             record.push(1);
             put_prefixed(&mut record, &value);
-            parsers::state(&PLANS[0], JOB.clone(), &Records(record.into()))
+            operators_that_take(&PLANS[0], &Records(record.into()))
         };
-        assert!(lanes_that_take(&[0xfe; 4]) < lanes_that_take(Window::GLOBAL_LIST));
+        assert!(taking(&[0xfe; 4]) < taking(Window::GLOBAL_LIST));
     }
 }

@@ -1,34 +1,47 @@
-//! The bytes on a connection between VMs, or to a function, and the messages in its frames.
-
-use std::io::Cursor;
-use std::time::Duration;
+//! The messages between workers, their service and their functions.
 
 use prost::Message;
-use sponge_link::Wire;
-use sponge_link::frame::{Body, Frame};
+use sponge_coders::{BatchBuilder, Pane, Row, Window};
+use sponge_exchange::{Assignment, Decoder};
+use sponge_plan::Plan;
+use sponge_proto::exchange::frame::Kind;
+use sponge_proto::exchange::{Batch, Frame, Packet, Page};
+use sponge_proto::{control, function};
+use sponge_state::{PagedGroups, Space};
+use std::sync::{Arc, LazyLock};
 
-use crate::RUNTIME;
+static SPACE: LazyLock<Arc<Space>> = LazyLock::new(|| Space::temporary(1 << 30).expect("there is a temporary folder"));
 
-/// The input is read both as one message, and as a stream of frames.
+/// The first byte says which message follows.
 pub fn parse(bytes: &[u8]) -> bool {
-    let is_message = |bytes: &[u8]| sponge_engine::parsers::message(bytes) | sponge_cluster::is_call(bytes);
-    let mut wire = Wire::new(tokio::io::join(Cursor::new(bytes.to_vec()), tokio::io::sink()));
-    let mut is_accepted = is_message(bytes);
-    RUNTIME.block_on(async {
-        while let Ok(Some((_, body))) = wire.receiver.next(Duration::from_secs(60)).await {
-            is_accepted |=
-                if let Body::Call(message) | Body::Answer(message) = body { is_message(&message) } else { true };
-        }
-    });
-    is_accepted
+    match bytes {
+        [0, packet @ ..] => Packet::decode(packet).is_ok_and(is_whole),
+        [1, plan @ ..] => Plan::decode(plan).is_ok(),
+        [2, assignment @ ..] => control::Assignment::decode(assignment).is_ok_and(|it| Assignment::try_from(it).is_ok()),
+        [_, frame @ ..] => function::Frame::decode(frame).is_ok(),
+        [] => false,
+    }
 }
 
-/// A call, and frames for a function.
+fn is_whole(packet: Packet) -> bool {
+    let (mut decoder, groups) = (Decoder::default(), PagedGroups::default());
+    packet.frames.into_iter().all(|frame| decoder.decode(frame, &groups, &SPACE).is_ok())
+}
+
+/// One message of each kind.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let bodies = [Body::Call(vec![2, 1].into()), Body::Start(Default::default()), Body::Setup(Default::default())];
-    let framed = |body| {
-        let frame = Frame { bundle: 1, body: Some(body) }.encode_to_vec();
-        [&(frame.len() as u32).to_be_bytes()[..], &frame].concat()
-    };
-    bodies.map(framed).into()
+    let mut builder = BatchBuilder::default();
+    builder.push(Row { key: b"\x01k", value: b"\x01v", timestamp: 5, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
+    let rows = builder.finish().map(|batch| batch.to_ipc()).unwrap_or_default().into();
+    let kinds = [Kind::Page(Page { token: "t".into(), values: "v".into() }), Kind::Batch(Batch { rows, ..Batch::default() })];
+    let packet = Packet { link: None, frames: kinds.map(|kind| Frame { kind: Some(kind) }).into() };
+    let plan = sponge_dag::plan(&crate::pipeline::sample(false), true).expect("the sample is valid");
+    let frame = function::Frame { bundle: 1, body: Some(function::frame::Body::Start(Default::default())) };
+    let messages = [
+        packet.encode_to_vec(),
+        plan.encode().expect("a plan can be sent"),
+        control::Assignment::from(&Assignment::embedded(2)).encode_to_vec(),
+        frame.encode_to_vec(),
+    ];
+    (0..).zip(messages).map(|(kind, message)| [vec![kind], message].concat()).collect()
 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use sponge_engine::Quality;
 use sponge_proto::admin::{Query, SavepointRequest};
 use sponge_proto::job_api::{CancelJobRequest, DrainJobRequest};
+use sponge_scheduler::Quality;
 
-use super::{Exit, Failure, Service, ServiceArgs, print};
 use crate::text::{indented, printable};
 use crate::views::{Detail, Logs, Summary, UserMetric, Value};
+use super::{Exit, Failure, Service, ServiceArgs, print};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const FAILED: &str = "FAILED";

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sponge_engine::{Durability, Metrics, Pause};
+use sponge_coordinator::{Durability, Metrics, Pause};
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_store::{Ending, Log, Store, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::DropGuard;
 
+use super::{LAST_WRITE_WITHIN, Stored, record};
 use super::index::Entry;
 use super::location::{Claim, JobStore};
-use super::{LAST_WRITE_WITHIN, Stored, record};
 
 /// How long a stream has to finish what is on its way before a savepoint, an update or a shutdown.
 const SETTLE_WITHIN: Duration = Duration::from_secs(10);

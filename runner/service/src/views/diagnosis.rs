@@ -1,7 +1,7 @@
 //! Names the stage at which a job is stuck, and the cause.
 
 use serde::{Deserialize, Serialize};
-use sponge_engine::{Hold, TaskStatus};
+use sponge_coordinator::{Hold, TaskStatus};
 
 use crate::outline::Node;
 

@@ -8,16 +8,17 @@ use std::time::SystemTime;
 
 use prost_types::value::Kind;
 use serde::{Deserialize, Serialize};
-use sponge_cluster::Listing;
-use sponge_engine::{Checkpoint, Quality, TaskStatus};
+use sponge_coordinator::{Checkpoint, Listing, TaskStatus};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
+use sponge_scheduler::Quality;
 
-pub use self::diagnosis::Stall;
-pub use self::user_metrics::{UserMetric, Value, user_metrics};
 use crate::history::{Decision, Point, millis};
 use crate::job::Job;
 use crate::outline::Node;
 use crate::registry::Registry;
+
+pub use self::diagnosis::Stall;
+pub use self::user_metrics::{UserMetric, Value, user_metrics};
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -155,7 +156,7 @@ pub struct Workers {
 
 impl Workers {
     pub fn of(registry: &Registry) -> Self {
-        let workers = registry.resources.cluster.roster.iter().flat_map(|roster| roster.listings()).collect();
+        let workers = registry.resources.cluster.registry.iter().flat_map(|registry| registry.listings()).collect();
         Self { own_slots: registry.resources.slots, workers }
     }
 }

@@ -1,0 +1,89 @@
+//! The calls that workers make to a service.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use futures_util::{StreamExt, stream};
+use futures_util::stream::BoxStream;
+use sponge_exchange::ExchangeService;
+use sponge_link::{Network, SILENCE, next_within, with_heartbeats};
+use sponge_proto::control::{Admission, Empty, FileRequest, Piece, Registration, admission, registration};
+use sponge_proto::control::cluster_server::{Cluster, ClusterServer};
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tonic::service::Routes;
+
+use super::registry::{Registered, Registry};
+
+const PIECE_BYTES: usize = 1 << 20;
+
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Takes workers in at `address`, a `HOST:PORT`, for as long as the program runs. The names of the VMs that it rents
+/// have `name` in them.
+pub async fn listen_for_workers(address: &str, network: Arc<dyn Network>, name: String) -> io::Result<Arc<Registry>> {
+    let listener = network.listen(address).await?;
+    let registry = Registry::new(listener.address, name, network);
+    let routes = Routes::new(ClusterServer::new(ClusterService(registry.clone())));
+    tokio::spawn(sponge_link::serve(routes.add_service(ExchangeService::server(registry.clone())), listener.cluster));
+    Ok(registry)
+}
+
+struct ClusterService(Arc<Registry>);
+
+#[tonic::async_trait]
+impl Cluster for ClusterService {
+    type RegisterStream = Answers<Admission>;
+    type FetchFileStream = Answers<Piece>;
+
+    async fn register(&self, request: Request<Streaming<Registration>>) -> Result<Response<Answers<Admission>>, Status> {
+        let mut registrations = request.into_inner();
+        let Ok(Registration { kind: Some(registration::Kind::Hello(hello)) }) = next_within(&mut registrations, SILENCE).await else {
+            return Err(Status::invalid_argument("the first message is no hello"));
+        };
+        let (tell, told) = mpsc::channel(2);
+        match self.0.admit(hello) {
+            Ok(member) => drop(tokio::spawn(attend(self.0.clone(), member, registrations, tell))),
+            Err(cause) => drop(tell.try_send(admission::Kind::Refusal(cause))),
+        }
+        let admissions = ReceiverStream::new(told).map(|kind| Admission { kind: Some(kind) });
+        Ok(Response::new(with_heartbeats(admissions).map(Ok).boxed()))
+    }
+
+    async fn fetch_file(&self, request: Request<FileRequest>) -> Result<Response<Answers<Piece>>, Status> {
+        let FileRequest { run, path } = request.into_inner();
+        if !self.0.jobs.lock().get(&run).is_some_and(|job| job.files.contains(&path)) {
+            return Err(Status::not_found("the job has ended, or has no such file"));
+        }
+        let pieces = stream::try_unfold(tokio::fs::File::open(path).await?, async |mut file| {
+            let mut data = BytesMut::with_capacity(PIECE_BYTES);
+            Ok((file.read_buf(&mut data).await? > 0).then(|| (Piece { data: data.freeze() }, file)))
+        });
+        Ok(Response::new(pieces.boxed()))
+    }
+}
+
+/// Keeps a worker in the registry until its call ends.
+async fn attend(registry: Arc<Registry>, member: Arc<Registered>, mut registrations: Streaming<Registration>, tell: mpsc::Sender<admission::Kind>) {
+    drop(tell.try_send(admission::Kind::Welcome(Empty {})));
+    let listen = async {
+        while next_within(&mut registrations, SILENCE).await.is_ok() {
+            member.leaving.cancel();
+        }
+    };
+    let dismiss = async {
+        member.leaving.cancelled().await;
+        member.sessions.close();
+        member.sessions.wait().await;
+        drop(tell.try_send(admission::Kind::Dismissal(Empty {})));
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = listen => {}
+        () = dismiss => {}
+    }
+    registry.remove(&member);
+}
