@@ -1,7 +1,7 @@
 //! The extent of a value under each standard coder.
 
-use serde::{Deserialize, Serialize};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use sponge_proto::pipeline::{self as pb, field_type::TypeInfo};
 use sponge_proto::urns::{coder, logical_type};
 

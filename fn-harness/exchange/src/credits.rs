@@ -90,7 +90,8 @@ mod tests {
     fn a_sender_stops_while_its_receiver_is_congested_and_never_for_longer() {
         let (from, to) = (WorkerId(1), WorkerId(2));
         for seed in 0..200 {
-            let (mut rng, mut sender, mut receiver) = (fastrand::Rng::with_seed(seed), Credits::new(99), Credits::new(99));
+            let (mut rng, mut sender, mut receiver) =
+                (fastrand::Rng::with_seed(seed), Credits::new(99), Credits::new(99));
             for _ in 0..50 {
                 while sender.may_send() && rng.u8(..8) > 0 {
                     let bytes = rng.usize(1..100_000);

@@ -73,7 +73,17 @@ impl Exchange {
     pub fn new(endpoint: Endpoint, epoch: u64, paged_groups: Arc<PagedGroups>, space: Arc<Space>) -> Self {
         endpoint.inboxes.begin(epoch);
         let ((failed, failures), turn) = (mpsc::unbounded_channel(), endpoint.worker);
-        Self { endpoint, epoch, peers: BTreeMap::new(), turn, has_buffered: false, paged_groups, space, failed, failures }
+        Self {
+            endpoint,
+            epoch,
+            peers: BTreeMap::new(),
+            turn,
+            has_buffered: false,
+            paged_groups,
+            space,
+            failed,
+            failures,
+        }
     }
 
     /// Links to `member`, unless that is this worker or is linked already.
@@ -220,7 +230,10 @@ impl Peer {
 /// Joins small batches for the same reader. Those for one reader keep their order.
 fn coalesce(mut envelopes: Vec<Envelope>, space: &Space) -> Vec<Envelope> {
     let is_small = |it: &Envelope| {
-        !it.is_loan && it.batch.bytes() < SMALL_BYTES && it.batch.attachments().is_empty() && it.batch.at_hand().is_some()
+        !it.is_loan
+            && it.batch.bytes() < SMALL_BYTES
+            && it.batch.attachments().is_empty()
+            && it.batch.at_hand().is_some()
     };
     let heading = |it: &Envelope| (it.task, it.origin, it.stamp, it.is_in_checkpoint);
     envelopes.sort_by_key(|it| (it.task, it.origin));

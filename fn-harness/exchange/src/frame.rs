@@ -173,7 +173,8 @@ impl Decoder {
             Kind::State(sent) => Frame::State(Box::new(Handed {
                 task: sent.task as usize,
                 origin: sent.origin as usize,
-                key_groups: KeyGroups::from_bytes(&sent.key_groups).ok_or(ExchangeError::Invalid("set of key groups"))?,
+                key_groups: KeyGroups::from_bytes(&sent.key_groups)
+                    .ok_or(ExchangeError::Invalid("set of key groups"))?,
                 records: Arc::new(Chunk::new(&sent.records, space)?),
             })),
             Kind::Signal(signal) => Frame::Signal(signal.kind.ok_or(ExchangeError::Invalid("signal"))?),

@@ -9,8 +9,8 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::exchange_client::ExchangeClient;
-use sponge_proto::exchange::exchange_server::{self, ExchangeServer};
-use sponge_proto::exchange::{Ack, Frame, LinkId, Packet};
+use sponge_proto::exchange::exchange_server::ExchangeServer;
+use sponge_proto::exchange::{Ack, Frame, LinkId, Packet, exchange_server};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -157,8 +157,8 @@ impl exchange_server::Exchange for ExchangeService {
             Destination::Here(inboxes) => inboxes.fill(link, packets).map(Response::new),
             Destination::Relay(dialer) => {
                 let channel = dialer.dial(&link.address).await?;
-                let rest = stream::unfold(packets, async |mut packets| Some((packets.message().await.ok()??, packets)));
-                let acks = ExchangeClient::new(channel).push(stream::iter([first]).chain(rest).boxed()).await?;
+                let rest = tokio_stream::StreamExt::map_while(packets, Result::ok);
+                let acks = ExchangeClient::new(channel).push(stream::iter([first]).chain(rest)).await?;
                 Ok(Response::new(acks.into_inner().boxed()))
             }
         }

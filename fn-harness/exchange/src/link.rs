@@ -93,7 +93,8 @@ impl Link {
         // The number of the next frame to send. The first acknowledgement says where to go on.
         let mut next = None;
         loop {
-            let unsent = next.map(|next| (next - self.acknowledged) as usize).filter(|at| *at < self.unacknowledged.len());
+            let unsent =
+                next.map(|next| (next - self.acknowledged) as usize).filter(|at| *at < self.unacknowledged.len());
             tokio::select! {
                 biased;
                 ack = acks.message() => {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use sponge_link::{Body, Sender};
-use sponge_proto::function::{Report, Start, Stream};
 use sponge_plan::Function;
 use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
 use sponge_proto::fn_api::{StateKey, StateRequest, StateResponse};
+use sponge_proto::function::{Report, Start, Stream};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Outcome, StateAccess};
 use tokio::sync::{Mutex, mpsc};
 

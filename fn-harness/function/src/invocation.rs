@@ -9,9 +9,6 @@ use tokio::time::{Instant, timeout_at};
 use crate::resident::Residents;
 use crate::serving::{Deadlines, SILENCE, serve_bundles};
 
-
-
-
 /// How long before its deadline a function asks to be released, at most.
 const NOTICE: Duration = Duration::from_secs(10);
 /// How long before its deadline it leaves in any case, at most.
@@ -47,8 +44,10 @@ pub(crate) async fn work(
         () = hang_up(&mut receiver) => Err("released"),
     };
     let (ending, is_clean) = match primed {
-        Ok(Ok(())) => { let deadlines = Deadlines { notice_at, leave_at };
-serve_bundles(&resident.executor, &resident.functions, &sender, &mut receiver, deadlines).await }
+        Ok(Ok(())) => {
+            let deadlines = Deadlines { notice_at, leave_at };
+            serve_bundles(&resident.executor, &resident.functions, &sender, &mut receiver, deadlines).await
+        }
         Err(ending) => (ending, true),
         Ok(Err(error)) => {
             *resident.link.lock() = None;

@@ -4,8 +4,8 @@
 
 mod bundle;
 mod image;
-mod resident;
 mod invocation;
+mod resident;
 mod serving;
 
 use std::path::PathBuf;
@@ -44,7 +44,8 @@ pub unsafe fn run() -> Result<()> {
         match Request::parse(event.payload)?.order {
             Order::Describe => Ok::<_, String>(json!(image::describe(memory_mb.into()).await)),
             Order::Join(invitation) => {
-                let ending = invocation::work(&mut *residents.lock().await, &invitation, event.context.deadline()).await;
+                let ending =
+                    invocation::work(&mut *residents.lock().await, &invitation, event.context.deadline()).await;
                 Ok(json!({ "ended": ending.map_err(|error| format!("{error:#}"))? }))
             }
         }

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use prost::Message;
 use sponge_link::{Body, Receiver, Sender, function_of};
-use sponge_proto::function::Setup;
 use sponge_plan::{Environment, Function, Plan};
+use sponge_proto::function::Setup;
 use sponge_proto::pipeline::ArtifactFilePayload;
 use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig};
 use tempfile::TempDir;
@@ -72,7 +72,7 @@ impl Residents {
 impl Resident {
     async fn start(workload: &str, setup: Setup, receiver: &mut Receiver, directory: TempDir) -> Result<Self> {
         let mut environment = setup.environment.unwrap_or_default();
-for (index, dependency) in environment.dependencies.iter_mut().enumerate() {
+        for (index, dependency) in environment.dependencies.iter_mut().enumerate() {
             let path = directory.path().join(format!("artifact-{index}"));
             receive_file(receiver, &path).await.context("The function cannot store the job's staged files")?;
             let file = ArtifactFilePayload { path: path.to_string_lossy().into(), sha256: String::new() };

@@ -28,7 +28,13 @@ pub struct Deadlines {
 /// Runs bundles. Returns why it stopped, and whether every bundle had finished.
 ///
 /// `functions` are by the id of their descriptor.
-pub async fn serve_bundles(executor: &Arc<dyn Executor>, functions: &HashMap<String, Arc<Function>>, sender: &Sender, receiver: &mut Receiver, Deadlines { notice_at, leave_at }: Deadlines) -> (&'static str, bool) {
+pub async fn serve_bundles(
+    executor: &Arc<dyn Executor>,
+    functions: &HashMap<String, Arc<Function>>,
+    sender: &Sender,
+    receiver: &mut Receiver,
+    Deadlines { notice_at, leave_at }: Deadlines,
+) -> (&'static str, bool) {
     sender.send(0, Body::Ready(()));
     let (mut open, mut running) = (HashMap::new(), JoinSet::new());
     let (mut has_given_notice, mut is_clean) = (false, true);

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use sponge_proto::function::Frame;
-pub use sponge_proto::function::frame::Body;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Streaming;
 
 use crate::heartbeats::{CLOSED, next_within, with_heartbeats};
+
+pub use sponge_proto::function::frame::Body;
 
 /// The frames of [`Sender::send_in_turn`] that wait at once.
 const TURNS: usize = 4;
@@ -23,7 +23,7 @@ pub struct Sender {
 
 impl Sender {
     /// Also returns what gRPC is to send.
-    pub(crate) fn new() -> (Self, BoxStream<'static, Frame>) {
+    pub(crate) fn new() -> (Self, impl Stream<Item = Frame> + Send + 'static) {
         let (frames, mut queue) = mpsc::unbounded_channel();
         let sent = stream::poll_fn(move |context| queue.poll_recv(context)).map(|(frame, _turn)| frame);
         (Self { frames, turns: Semaphore::new(TURNS).into() }, with_heartbeats(sent))

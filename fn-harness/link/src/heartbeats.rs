@@ -19,8 +19,8 @@ pub const CLOSED: &str = "the connection was closed";
 /// Fills the pauses in `messages`.
 pub fn with_heartbeats<T: Default + Send + 'static>(
     messages: impl Stream<Item = T> + Send + 'static,
-) -> BoxStream<'static, T> {
-    let next = async |mut messages: BoxStream<'static, T>| {
+) -> impl Stream<Item = T> + Send + Unpin + 'static {
+    let next = |mut messages: BoxStream<'static, T>| async move {
         let message = timeout(HEARTBEAT, messages.next()).await.unwrap_or_else(|_| Some(T::default()));
         Some((message?, messages))
     };

@@ -15,8 +15,6 @@ use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig};
 use crate::network::{Connection, Dialled, Listener, Network};
 use crate::tls::{self, CLUSTER_NAME, HANDSHAKE, crypto};
 
-
-
 /// What stands before the seed of an Ed25519 key in PKCS #8 (RFC 8410).
 const PKCS8: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
@@ -92,19 +90,19 @@ impl ClusterKey {
             _ => error,
         };
         let secured = timeout(HANDSHAKE, self.connector.connect(name, stream)).await?.map_err(explain)?;
-Ok(Dialled { connection: Connection::new(secured), near })
-}
+        Ok(Dialled { connection: Connection::new(secured), near })
+    }
 }
 
 impl Network for ClusterKey {
-fn dial(&self, address: &str) -> BoxFuture<'static, io::Result<Dialled>> {
-self.clone().connect(address.into()).boxed()
-}
+    fn dial(&self, address: &str) -> BoxFuture<'static, io::Result<Dialled>> {
+        self.clone().connect(address.into()).boxed()
+    }
 
-fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {
-let (address, server) = (address.to_owned(), self.server.clone());
-async move { tls::listen(&address, Some(server)).await }.boxed()
-}
+    fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {
+        let (address, server) = (address.to_owned(), self.server.clone());
+        async move { tls::listen(&address, Some(server)).await }.boxed()
+    }
 }
 
 fn hex(bytes: &[u8]) -> String {

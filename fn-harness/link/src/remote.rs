@@ -18,13 +18,10 @@ use crate::frames::{Body, Receiver, Sender};
 use crate::gateway::Caller;
 use crate::workload::Workload;
 
-
-
 /// A working function that is silent for this long has been frozen, or cut off.
 const SILENCE: Duration = Duration::from_secs(2);
 /// One that is starting its SDK may be short of CPU.
 const SILENCE_WHILE_STARTING: Duration = Duration::from_secs(20);
-
 
 /// What becomes of a link. It can be watched without keeping the link open.
 #[derive(Clone, Default)]
@@ -50,14 +47,14 @@ pub struct RemoteExecutor {
 impl RemoteExecutor {
     /// Sends `caller` the workload, unless it has that, and waits until it is ready.
     pub async fn connect(caller: Caller, workload: &Workload) -> Result<Self, String> {
-let Caller { sender, mut receiver, is_set_up } = caller;
-let set_up = async {
-if !is_set_up {
-workload.send(&sender).await.map_err(|error| format!("It could not be sent its files: {error}."))?;
-}
-Ok(())
-};
-tokio::try_join!(set_up, until_ready(&mut receiver, workload))?;
+        let Caller { sender, mut receiver, is_set_up } = caller;
+        let set_up = async {
+            if !is_set_up {
+                workload.send(&sender).await.map_err(|error| format!("It could not be sent its files: {error}."))?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(set_up, until_ready(&mut receiver, workload))?;
         let (bundles, status) = (Arc::new(Mutex::new(Some(HashMap::new()))), Status::default());
         tokio::spawn(listen(receiver, bundles.clone(), status.clone(), workload.log.clone()));
         Ok(Self { sender, bundles, serial: AtomicU64::new(1), status })
@@ -65,17 +62,17 @@ tokio::try_join!(set_up, until_ready(&mut receiver, workload))?;
 }
 
 async fn until_ready(receiver: &mut Receiver, workload: &Workload) -> Result<(), String> {
-let lost = |cause| format!("It was lost while it started: {cause}.");
-loop {
-match receiver.next(SILENCE_WHILE_STARTING).await.map_err(lost)? {
-Some((_, Body::Ready(()))) => return Ok(()),
-// Every SDK that starts says the same, and the worker's have said it.
-Some((_, Body::Log(entry))) if entry.severity() < Severity::Warn => {}
-Some((_, Body::Log(entry))) => (workload.log)(*entry),
-Some((_, Body::Unable(cause))) => return Err(cause),
-_ => return Err("It left before it was ready. Its time limit may be too short.".into()),
-}
-}
+    let lost = |cause| format!("It was lost while it started: {cause}.");
+    loop {
+        match receiver.next(SILENCE_WHILE_STARTING).await.map_err(lost)? {
+            Some((_, Body::Ready(()))) => return Ok(()),
+            // Every SDK that starts says the same, and the worker's have said it.
+            Some((_, Body::Log(entry))) if entry.severity() < Severity::Warn => {}
+            Some((_, Body::Log(entry))) => (workload.log)(*entry),
+            Some((_, Body::Unable(cause))) => return Err(cause),
+            _ => return Err("It left before it was ready. Its time limit may be too short.".into()),
+        }
+    }
 }
 
 async fn listen(mut receiver: Receiver, bundles: Bundles, status: Status, log: Arc<dyn Fn(LogEntry) + Send + Sync>) {

@@ -44,7 +44,7 @@ impl Workload {
         let functions = plan.functions.iter().filter(|function| function.environment == environment);
         let setup = Setup {
             environment: Some(pb::Environment { urn: env::DEFAULT.into(), payload: Bytes::new(), ..choice.clone() }),
-options: Some(options),
+            options: Some(options),
             functions: functions.map(|function| frame_of(function, is_routed(function))).collect(),
             start_timeout_millis: start_timeout.as_millis() as u64,
         };

@@ -166,7 +166,12 @@ impl Collector {
                     let Some(mut bucket) = bucket.take() else { continue };
                     self.storage.flush(&mut bucket);
                     for stored in bucket.full {
-                        produced.push(Produced { output, routing: routing.clone(), bucket: index, batch: stored.into() });
+                        produced.push(Produced {
+                            output,
+                            routing: routing.clone(),
+                            bucket: index,
+                            batch: stored.into(),
+                        });
                     }
                 }
             }

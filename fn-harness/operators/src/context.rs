@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sponge_coders::{ElementCodec, Header, Shape};
 use sponge_coders::time::Millis;
+use sponge_coders::{ElementCodec, Header, Shape};
 use sponge_operator::{Commit, Counts, ExecutorId, JobError, StepRoute};
 use sponge_plan::{EnvironmentId, Operator, Plan, Task, TaskId};
 use sponge_state::{PagedGroups, SideInput, Space};
@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::dropped::{DropWarnings, Elements};
 use crate::executors::CircuitBreaker;
-use crate::executors::MeteredExecutor;
 use crate::executors::FunctionPool;
+use crate::executors::MeteredExecutor;
 use crate::metrics::WorkerMetrics;
 use crate::settings::Settings;
 
@@ -64,7 +64,8 @@ impl JobContext {
         let mut views = HashMap::new();
         for (id, task) in plan.tasks.iter().enumerate() {
             if let Operator::View(view) = &task.operator {
-                let side = SideInput::new(view.strategy.clone(), input_codec(plan, task).window, task.bounded, space.clone());
+                let side =
+                    SideInput::new(view.strategy.clone(), input_codec(plan, task).window, task.bounded, space.clone());
                 let side = side.behind_group(plan.group_before(id).is_some()).sorted(settings.determinism.is_some());
                 views.insert(id, Arc::new(side));
             }
@@ -158,7 +159,9 @@ impl TaskContext {
     /// Where the next bundles of a step run: where they were sent, as far as that is still there. Never empty.
     pub fn executors_for(&self, route: &StepRoute, environment: EnvironmentId) -> Vec<Arc<MeteredExecutor>> {
         let local = self.local_executor(environment, route.slot);
-        let find = |id: &ExecutorId| if *id == local.id { Some(local.clone()) } else { self.job.functions.as_ref()?.find(*id) };
+        let find = |id: &ExecutorId| {
+            if *id == local.id { Some(local.clone()) } else { self.job.functions.as_ref()?.find(*id) }
+        };
         let found = Vec::from_iter(route.executors.iter().filter_map(find).filter(|it| it.environment == environment));
         if found.is_empty() { vec![local.clone()] } else { found }
     }

@@ -68,10 +68,14 @@ impl DropWarnings {
 
     /// Reports the rows that a committed step has dropped: at once, or with the next warning.
     pub fn add(self: &Arc<Self>, rows: u64) {
-        if rows == 0 { return; }
+        if rows == 0 {
+            return;
+        }
         let mut unreported = self.unreported.lock();
         unreported.rows += rows;
-        if std::mem::replace(&mut unreported.is_muted, true) { return; }
+        if std::mem::replace(&mut unreported.is_muted, true) {
+            return;
+        }
         self.report(&mut unreported);
         let warnings = Arc::downgrade(self);
         tokio::spawn(async move {
@@ -88,7 +92,9 @@ impl DropWarnings {
         });
     }
 
-    pub fn flush(&self) { self.report(&mut self.unreported.lock()); }
+    pub fn flush(&self) {
+        self.report(&mut self.unreported.lock());
+    }
 
     fn report(&self, unreported: &mut Unreported) {
         let rows = match std::mem::take(&mut unreported.rows) {

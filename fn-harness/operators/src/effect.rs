@@ -38,7 +38,10 @@ impl Questions {
 
     /// Divides the questions among the executors of `step`, and returns the answers in their order.
     pub async fn ask<T>(
-        self, task: &Arc<TaskContext>, step: &mut Step, function: &Arc<Function>,
+        self,
+        task: &Arc<TaskContext>,
+        step: &mut Step,
+        function: &Arc<Function>,
         read: impl Fn(&mut Reader<'_>) -> Result<T, DecodeError>,
     ) -> Result<Vec<T>, JobError> {
         let (encoded, count, mut retries) = (Bytes::from(self.encoded), self.starts.len(), Retries::default());
@@ -81,7 +84,8 @@ pub(crate) async fn call<T>(
 ) -> Result<T, JobError> {
     let mut retries = Retries::default();
     loop {
-        match run(task, local, function, input.clone()).await.and_then(|(output, _)| read(&output).map_err(unreadable)) {
+        match run(task, local, function, input.clone()).await.and_then(|(output, _)| read(&output).map_err(unreadable))
+        {
             Ok(result) => return Ok(result),
             Err(error) => retries.on_vm(error, task, Health::Untried, function).await?,
         }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use sponge_coders::{Batch, Reader, Row, Window, iterable, put_timestamp, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, Reader, Row, Window, iterable, put_timestamp, time};
 use sponge_operator::{JobError, Operator, Pending, Scope, Step};
 use sponge_state::{DiskError, KeyGroups, LoadError, Space, StoredBatch, Tag, UNEXPECTED, put_index};
 use sponge_store::{Changes, Records};
@@ -42,7 +42,8 @@ pub fn side_expiry_time(allowed_lateness: Millis, watermark: Millis) -> Millis {
     watermark.saturating_sub(allowed_lateness).saturating_sub(GRACE)
 }
 
-pub(crate) struct Gate { task: Arc<TaskContext>,
+pub(crate) struct Gate {
+    task: Arc<TaskContext>,
     gate: Arc<sponge_plan::Gate>,
     parked: BTreeMap<Window, Parked>,
     /// For a main window, the window that it reads in each side input.
@@ -56,7 +57,10 @@ pub(crate) struct Gate { task: Arc<TaskContext>,
 }
 
 impl Gate {
-    pub fn new(task: Arc<TaskContext>, gate: Arc<sponge_plan::Gate>) -> Self { let space = task.space().clone(); Self { task,
+    pub fn new(task: Arc<TaskContext>, gate: Arc<sponge_plan::Gate>) -> Self {
+        let space = task.space().clone();
+        Self {
+            task,
             gate,
             parked: BTreeMap::new(),
             mapped: BTreeMap::new(),
@@ -174,7 +178,12 @@ impl Operator for Gate {
     }
 
     fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> {
- if scope == Scope::Everything { self.gone.clear(); for parked in self.parked.values_mut() { parked.saved = 0; } }
+        if scope == Scope::Everything {
+            self.gone.clear();
+            for parked in self.parked.values_mut() {
+                parked.saved = 0;
+            }
+        }
         for (window, count) in self.gone.drain(..) {
             (0..count).for_each(|index| changes.remove(name(&window, index)));
         }
@@ -191,17 +200,17 @@ impl Operator for Gate {
     }
 
     fn restore(&mut self, records: &Records, groups: &KeyGroups) -> Result<(), LoadError> {
-// Nobody knows against which revision these were parked.
-self.revision = u64::MAX;
+        // Nobody knows against which revision these were parked.
+        self.revision = u64::MAX;
         for (name, value) in records.iter() {
             let ((Tag::Parked, mut name), mut value) = (Tag::of(name)?, Reader::new(value)) else {
                 return Err(UNEXPECTED.into());
             };
             let hold = value.timestamp()?;
             let Some(batch) = Batch::load(&mut value, |key| groups.has(key))? else { continue };
-let parked = self.parked.entry(Window::load(&mut name)?).or_insert(Parked::new(hold));
-parked.hold = hold.min(parked.hold);
-parked.batches.push(StoredBatch::in_memory(batch, &self.space));
+            let parked = self.parked.entry(Window::load(&mut name)?).or_insert(Parked::new(hold));
+            parked.hold = hold.min(parked.hold);
+            parked.batches.push(StoredBatch::in_memory(batch, &self.space));
         }
         Ok(self.keep_budget()?)
     }

@@ -1,7 +1,7 @@
 //! In deterministic mode, counts the elements that are behind the watermark, and may keep them aside.
 
-use std::io;
 use std::fs::OpenOptions;
+use std::io;
 use std::io::Write;
 use std::path::Path;
 
@@ -38,8 +38,9 @@ pub(crate) fn sift(task: &TaskContext, step: &mut Step) -> Result<(), JobError> 
     let mut lines = String::new();
     for item in std::mem::take(&mut step.input) {
         let mut kept = BatchBuilder::default();
-        item.batch
-            .for_each(|row| if row.timestamp < watermark { lines += &line(&task.plan.name, row) } else { kept.push(row) });
+        item.batch.for_each(|row| {
+            if row.timestamp < watermark { lines += &line(&task.plan.name, row) } else { kept.push(row) }
+        });
         item.batch.attachments().iter().for_each(|attachment| kept.attach(attachment.clone()));
         step.input.extend(kept.finish().map(|batch| item.with(batch)));
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sponge_coders::{Batch, DecodeError, ElementCodec};
-use sponge_operator::{Collector, Item, Step, WorkKind};
+use sponge_operator::{Collector, Step, WorkKind};
 use sponge_plan::{Function, Stage};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Outcome, Session};
 use tokio::time::Instant;
@@ -186,10 +186,8 @@ pub(crate) struct Sinks {
 
 impl Sinks {
     pub fn new(task: &TaskContext, stage: &Arc<Stage>, output: Collector) -> Self {
-        let codecs = stage
-            .outputs
-            .iter()
-            .map(|sink| ElementCodec { header: sink.header, ..task.outputs[sink.output].clone() });
+        let codecs =
+            stage.outputs.iter().map(|sink| ElementCodec { header: sink.header, ..task.outputs[sink.output].clone() });
         let partial = vec![Default::default(); stage.outputs.len()];
         Self { stage: stage.clone(), codecs: codecs.collect(), partial, output }
     }

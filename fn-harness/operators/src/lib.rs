@@ -66,7 +66,11 @@ pub struct StepOutput {
 }
 
 /// Has `operator` process a step of `task`, and takes its output.
-pub async fn run_step(task: &TaskContext, operator: &mut dyn Operator, step: &mut Step) -> Result<StepOutput, JobError> {
+pub async fn run_step(
+    task: &TaskContext,
+    operator: &mut dyn Operator,
+    step: &mut Step,
+) -> Result<StepOutput, JobError> {
     late::sift(task, step)?;
     operator.process(step).await?;
     step.input.clear();

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use sponge_operator::{Health, JobError, Step};
 use sponge_plan::Function;
 use sponge_proto::urns::transform;
@@ -43,7 +42,9 @@ impl Retries {
     /// Readies `step` for another attempt after a failure at `executor`, or gives up. Only those on the VM count.
     pub async fn after(
         &mut self,
-        (executor, error): Failure, task: &TaskContext, step: &mut Step,
+        (executor, error): Failure,
+        task: &TaskContext,
+        step: &mut Step,
         function: &Function,
     ) -> Result<(), JobError> {
         if !executor.is_function {

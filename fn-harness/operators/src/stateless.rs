@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sponge_coders::{Batch, BatchBuilder, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, BatchBuilder, time};
 use sponge_operator::{Collector, Item, JobError, Operator, SplitOff, Step};
 use sponge_plan::{Function, Stage, StageKind};
 use sponge_proto::fn_api::{BundleApplication, DelayedBundleApplication, ProcessBundleSplitResponse};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event};
 use sponge_state::compute;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use crate::lease;
 use crate::context::TaskContext;
 use crate::executors::MeteredExecutor;
-use crate::lease::{Attempt, Sinks};
+use crate::lease;
+use crate::lease::{Attempt, Sinks, unreadable};
 use crate::metrics::count_elements;
 use crate::retries::Retries;
 use crate::state_api::BundleState;
@@ -37,7 +36,9 @@ pub(crate) struct Stateless {
 }
 
 impl Stateless {
-    pub fn new(task: Arc<TaskContext>, stage: Arc<Stage>) -> Self { Self { task, stage } }
+    pub fn new(task: Arc<TaskContext>, stage: Arc<Stage>) -> Self {
+        Self { task, stage }
+    }
 
     async fn run(&self, step: &mut Step) -> Result<(), JobError> {
         let Self { task, stage } = self;
@@ -45,10 +46,12 @@ impl Stateless {
         let is_source = task.plan.is_source() && !is_draining;
         let (stage, function, read) = match &stage.kind {
             StageKind::Splittable(source) if is_draining => (stage, &source.draining, &source.read[..]),
-            StageKind::Splittable(source) => match source.split.as_ref().filter(|_| step.route.is_source_alone && is_source) {
-                Some(split) => (&split.head, &split.head.function, &source.read[..]),
-                None => (stage, &stage.function, &source.read[..]),
-            },
+            StageKind::Splittable(source) => {
+                match source.split.as_ref().filter(|_| step.route.is_source_alone && is_source) {
+                    Some(split) => (&split.head, &split.head.function, &source.read[..]),
+                    None => (stage, &stage.function, &source.read[..]),
+                }
+            }
             _ => (stage, &stage.function, &[][..]),
         };
         let mut retries = Retries::default();
@@ -72,7 +75,10 @@ impl Operator for Stateless {
 
 /// One attempt. Whatever it splits off stays split off, even if it then fails.
 struct Lease<'a> {
-    task: &'a Arc<TaskContext>, step: &'a mut Step, is_source: bool, elements: usize,
+    task: &'a Arc<TaskContext>,
+    step: &'a mut Step,
+    is_source: bool,
+    elements: usize,
     /// The bundle keeps the elements before `whole`, and `partial` of the next. Those from `end` are given up.
     whole: usize,
     partial: Vec<Item>,
@@ -170,14 +176,16 @@ impl<'a> Lease<'a> {
     }
 
     fn defer(&mut self, restrictions: Vec<(Item, Duration)>) {
- let queued = restrictions.into_iter().map(|(item, delay)| (item.queued(self.task.space()), delay));
- self.step.deferred.extend(queued);
-}
+        let queued = restrictions.into_iter().map(|(item, delay)| (item.queued(self.task.space()), delay));
+        self.step.deferred.extend(queued);
+    }
 
-/// The time and the output after which the bundle is to yield.
+    /// The time and the output after which the bundle is to yield.
     fn turn(&self) -> (Duration, usize) {
         let job = &self.task.job;
- if !self.is_source || job.functions.is_some() { return (job.tick, Collector::ENOUGH_BYTES); }
+        if !self.is_source || job.functions.is_some() {
+            return (job.tick, Collector::ENOUGH_BYTES);
+        }
         let target = job.settings.latency_target;
         let latest = self.step.input.iter().map(|item| item.stamp).max().filter(|&stamp| stamp > time::MIN);
         let lag = latest.and_then(|stamp| u128::try_from(self.step.clocks.processing.saturating_sub(stamp)).ok());

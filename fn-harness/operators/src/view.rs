@@ -15,7 +15,8 @@ use sponge_windows::{Grouper, Merging, Strategy};
 use crate::context::TaskContext;
 use crate::group::save_cells;
 
-pub(crate) struct View { task: Arc<TaskContext>,
+pub(crate) struct View {
+    task: Arc<TaskContext>,
     side: Arc<SideInput>,
     fires_often: bool,
     /// Makes panes of elements that have none, under a trigger that fires early.
@@ -23,7 +24,8 @@ pub(crate) struct View { task: Arc<TaskContext>,
 }
 
 impl View {
-    pub fn new(task: Arc<TaskContext>, view: &sponge_plan::View) -> Self { let side = task.job.views[&task.id].clone();
+    pub fn new(task: Arc<TaskContext>, view: &sponge_plan::View) -> Self {
+        let side = task.job.views[&task.id].clone();
         let strategy = Strategy {
             merging: Merging::Never,
             empty_on_time_pane: false,
@@ -82,7 +84,8 @@ impl View {
 pub(crate) fn fired_keys(task: &TaskContext, output: &[Produced]) -> Result<Vec<FiredKey>, JobError> {
     let sponge_plan::Operator::Group(group) = &task.plan.operator else { return Ok(Vec::new()) };
     let mut keys = Vec::new();
-    for produced in output { produced.batch.read()?.for_each(|row| {
+    for produced in output {
+        produced.batch.read()?.for_each(|row| {
             let add = |window| keys.push(FiredKey::new(row.key, group.strategy.expiry(&window)));
             task.outputs[produced.output].window.for_each(row.windows, add);
         });
@@ -100,7 +103,13 @@ impl Operator for View {
         Pending { hold: grouper.output_watermark(time::END), wake_at: grouper.wake_at(), side_revision: None }
     }
 
-    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> { if scope == Scope::Everything { self.side.unsave(); if let Some(grouper) = &mut self.grouper { grouper.unsave(); } }
+    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> {
+        if scope == Scope::Everything {
+            self.side.unsave();
+            if let Some(grouper) = &mut self.grouper {
+                grouper.unsave();
+            }
+        }
         self.side.save(changes)?;
         self.grouper.iter_mut().try_for_each(|grouper| save_cells(grouper, changes, &self.side.space))
     }

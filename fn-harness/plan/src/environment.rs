@@ -46,7 +46,7 @@ pub struct Environment {
     pub id: String,
     /// The environment, or each alternative of an any-of environment. Never empty.
     #[serde(with = "crate::encoding::messages")]
-pub choices: Vec<pb::Environment>,
+    pub choices: Vec<pb::Environment>,
 }
 
 impl Environment {

@@ -24,8 +24,8 @@ pub use file_sink::FileSink;
 pub use file_step::FileStep;
 pub use offload::{Placement, Route};
 pub use operator::{
-    SourceSplit, Delimiter, Gate, GateSide, Group, Operator, SideRead, Splittable, Stage, StageKind, StageOutput, Stateful,
-    TestEvent, UserState, View,
+    Delimiter, Gate, GateSide, Group, Operator, SideRead, SourceSplit, Splittable, Stage, StageKind, StageOutput,
+    Stateful, TestEvent, UserState, View,
 };
 pub use sponge_windows::TimerDomain;
 pub use succession::{Facts, Renames, TaskName, without_lines};
@@ -106,7 +106,7 @@ pub struct Function {
     pub environment: EnvironmentId,
     /// What the SDK is sent, once its host has filled in the endpoints.
     #[serde(with = "encoding::message")]
-pub descriptor: ProcessBundleDescriptor,
+    pub descriptor: ProcessBundleDescriptor,
     /// The id of the transform that receives the input.
     pub source: String,
     /// The ids of the transforms that send output.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use sponge_proto::pipeline::{self as pb, DockerPayload, ProcessPayload};
 use sponge_proto::urns::{self, env};
 

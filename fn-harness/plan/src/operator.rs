@@ -18,7 +18,7 @@ pub enum Operator {
     Impulse,
     /// Plays events, each once the job has finished with the one before.
     /// The events are not sent to workers, since such a job has none.
-TestStream(#[serde(skip)] Vec<TestEvent>),
+    TestStream(#[serde(skip)] Vec<TestEvent>),
     /// Passes its input on, in the partition that it came from.
     Forward,
     /// Passes its input on, spread over the partitions: by key, or else evenly.
@@ -192,5 +192,3 @@ pub enum Delimiter {
     /// The SDK reads bare values, and writes each as an element behind its length.
     Sdk(Arc<Function>),
 }
-
-

@@ -48,16 +48,16 @@ impl Plan {
     }
 
     /// Whether a `TestStream` drives it.
-pub fn has_test_stream(&self) -> bool {
-self.tasks.iter().any(|task| matches!(task.operator, Operator::TestStream(_)))
-}
+    pub fn has_test_stream(&self) -> bool {
+        self.tasks.iter().any(|task| matches!(task.operator, Operator::TestStream(_)))
+    }
 
-/// Whether `task` is a stage of native transforms.
-pub fn is_native_stage(&self, task: &Task) -> bool {
-task.stage().is_some_and(|stage| self.environments[stage.function.environment].is_native())
-}
+    /// Whether `task` is a stage of native transforms.
+    pub fn is_native_stage(&self, task: &Task) -> bool {
+        task.stage().is_some_and(|stage| self.environments[stage.function.environment].is_native())
+    }
 
-/// If task `source` can run apart from the rest of its stage, the task that does that rest.
+    /// If task `source` can run apart from the rest of its stage, the task that does that rest.
     pub fn tail_of(&self, source: TaskId) -> Option<TaskId> {
         let StageKind::Splittable(splittable) = &self.tasks[source].stage()?.kind else { return None };
         let channel = self.tasks[source].outputs[splittable.split.as_ref()?.output];
@@ -69,7 +69,8 @@ task.stage().is_some_and(|stage| self.environments[stage.function.environment].i
         let tails = BTreeSet::from_iter((0..self.tasks.len()).filter_map(|source| self.tail_of(source)));
         let (mut depths, mut deepest) = (vec![0; self.channels.len()], 1);
         for (_, task) in self.tasks.iter().enumerate().filter(|(id, _)| !tails.contains(id)) {
-            let depth = task.input.map_or(0, |input| depths[input]) + u32::from(!task.bounded && task.stage().is_some());
+            let depth =
+                task.input.map_or(0, |input| depths[input]) + u32::from(!task.bounded && task.stage().is_some());
             for &output in &task.outputs {
                 depths[output] = depth.max(depths[output]);
             }

@@ -51,11 +51,11 @@ impl Latencies {
     }
 
     /// About the number of elements that it remembers.
-pub fn weight(&self) -> f64 {
-self.bins.iter().sum()
-}
+    pub fn weight(&self) -> f64 {
+        self.bins.iter().sum()
+    }
 
-/// `None` if there have been no elements for minutes.
+    /// `None` if there have been no elements for minutes.
     pub fn quality(&self) -> Option<Quality> {
         let (all, mut above) = (self.weight(), 0.0);
         let p99 = self.bins.iter().rposition(|weight| {

@@ -13,7 +13,9 @@ use crate::page::{Page, continuation};
 
 /// The values of one group.
 pub struct PagedGroup {
+    /// What an SDK asks for them by.
     pub token: Bytes,
+    /// Each holds whole values.
     pub pages: Vec<Chunk>,
 }
 
@@ -29,6 +31,7 @@ impl PagedGroup {
 pub struct PagedGroups(Mutex<HashMap<Bytes, Weak<PagedGroup>>>);
 
 impl PagedGroups {
+    /// Gives a group a new token.
     pub fn add(&self, pages: Vec<Chunk>) -> Arc<PagedGroup> {
         self.register(fresh_token(), pages)
     }
@@ -42,10 +45,12 @@ impl PagedGroups {
         group
     }
 
+    /// `None` once no batch names the token.
     pub fn find(&self, token: &[u8]) -> Option<Arc<PagedGroup>> {
         self.0.lock().get(token).and_then(Weak::upgrade)
     }
 
+    /// One page of a group, for an SDK.
     pub fn read(&self, token: &[u8], page: usize) -> Result<Page, String> {
         let group = self.find(token).ok_or("a large group was read after its bundle had ended")?;
         let pages = &group.pages;

@@ -4,13 +4,13 @@ use sponge_coders::{DecodeError, Reader};
 
 use crate::memory::DiskError;
 
-
-
 /// Why records were not taken in.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
+    /// They are not what this operator writes.
     #[error(transparent)]
     Misfit(#[from] DecodeError),
+    /// They could not be kept.
     #[error(transparent)]
     Disk(#[from] DiskError),
 }
@@ -20,6 +20,7 @@ pub enum LoadError {
 pub enum Tag {
     /// A page of a bag of user state.
     Page = 1,
+    /// A timer that is set.
     Timer = 2,
     /// The windows of a stateful stage that have not expired.
     OpenWindows = 3,
@@ -58,6 +59,7 @@ impl Tag {
     }
 }
 
+/// For a record that its operator never writes.
 pub const UNEXPECTED: DecodeError = DecodeError::Invalid("kind of record");
 
 /// Writes a number so that records sort by it.

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use sponge_coders::time::{self, Millis};
 use sponge_coders::{DecodeError, Reader, Timer, TimerFiring, Window, put_prefixed, put_timestamp, put_varint};
-use sponge_windows::TimerDomain;
 use sponge_store::Changes;
+use sponge_windows::TimerDomain;
 use sponge_windows::{Clocks, Dirty, Holds};
 
 use crate::key_groups::KeyGroups;
-use crate::records::{Tag};
+use crate::records::Tag;
 
 /// A search gives up after this many that have to wait for another bundle, beyond one for each found.
 pub const MAX_PASSED: usize = 64;
@@ -28,6 +28,7 @@ struct Id {
 /// When a timer is due, then when it was set, and then what tells apart those that other partitions set at the same count.
 type Rank = (Millis, u64, usize);
 
+/// Those of all keys of one partition.
 pub struct Timers {
     domains: Vec<TimerDomain>,
     set: HashMap<Arc<Id>, (Rank, TimerFiring)>,
@@ -40,6 +41,7 @@ pub struct Timers {
 }
 
 impl Timers {
+    /// With none set. There is one domain for each family.
     pub fn new(domains: Vec<TimerDomain>) -> Self {
         let (set, queues, per_window, holds, dirty) = Default::default();
         Self { domains, set, queues, per_window, holds, serial: 0, dirty }
@@ -156,17 +158,19 @@ impl Timers {
     }
 
     /// The times from which a timer is due.
-pub fn wake_at(&self) -> Clocks {
+    pub fn wake_at(&self) -> Clocks {
         let processing = self.next(TimerDomain::Processing);
         let at_end = if processing.is_some() { time::END - 1 } else { time::END };
         let watermark = self.next_event_time().saturating_add(1).min(at_end);
-Clocks { watermark, processing: processing.unwrap_or(time::END), ..Clocks::NEVER }
+        Clocks { watermark, processing: processing.unwrap_or(time::END), ..Clocks::NEVER }
     }
 
+    /// Where they hold the output watermark.
     pub fn hold(&self) -> Millis {
         self.holds.earliest()
     }
 
+    /// Whether one is set in this window.
     pub fn has_any(&self, window: &Window) -> bool {
         self.per_window.contains_key(window)
     }
@@ -194,10 +198,12 @@ Clocks { watermark, processing: processing.unwrap_or(time::END), ..Clocks::NEVER
         self.dirty = Dirty::default();
     }
 
+    /// How many are set.
     pub fn count(&self) -> usize {
         self.set.len()
     }
 
+    /// Takes in one record of [`Self::save`], if its key is in `groups`.
     pub fn load(
         &mut self,
         families: &[(String, String)],

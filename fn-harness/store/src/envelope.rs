@@ -39,7 +39,9 @@ impl Format {
         }
         if !(1..=version).contains(&head[HEAD - 1]) {
             let found = head[HEAD - 1];
-            return Err(format!("it is a {name} of format version {found}, and this release reads up to version {version}"));
+            return Err(format!(
+                "it is a {name} of format version {found}, and this release reads up to version {version}"
+            ));
         }
         match rest.split_last_chunk() {
             Some((body, sum)) if *sum == checksum(head, body) => Ok(object.slice_ref(body)),

@@ -15,8 +15,8 @@ mod segment;
 pub use backend::open as open_objects;
 pub use changes::{Changes, Sorted};
 pub use envelope::Format;
-pub use log::{PartitionChanges, Log, Snapshot, TaskChanges};
-pub use manifest::{Ending, Identity, PartitionState, Manifest, Segment, TaskState};
+pub use log::{Log, PartitionChanges, Snapshot, TaskChanges};
+pub use manifest::{Ending, Identity, Manifest, PartitionState, Segment, TaskState};
 pub use objects::Store;
 pub use records::Records;
 

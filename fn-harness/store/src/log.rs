@@ -12,7 +12,7 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::segment::{self, Writer};
-use crate::{Ending, Format, Identity, PartitionState, Manifest, Parts, Store, StoreError, TaskState};
+use crate::{Ending, Format, Identity, Manifest, PartitionState, Parts, Store, StoreError, TaskState};
 
 const FOLDER: &str = "manifests";
 /// The partitions that are written, or the objects that are copied, at once.
@@ -52,8 +52,8 @@ pub struct PartitionChanges {
     pub continues: bool,
     /// All of its input, if it has any.
     pub queue: Option<Parts>,
-/// See [`PartitionState::key_groups`].
-pub key_groups: Bytes,
+    /// See [`PartitionState::key_groups`].
+    pub key_groups: Bytes,
 }
 
 /// The right to add to the checkpoints of a job, until another writer claims it.
@@ -153,7 +153,9 @@ impl Log {
                 has_worked,
                 group_keys,
             });
-            for (partition, PartitionChanges { state, continues, queue, key_groups }) in partitions.into_iter().enumerate() {
+            for (partition, PartitionChanges { state, continues, queue, key_groups }) in
+                partitions.into_iter().enumerate()
+            {
                 let before = self.latest.tasks.get(task).and_then(|task| task.partitions.get(partition));
                 let chain = before.filter(|_| continues).map(|partition| partition.state.clone()).unwrap_or_default();
                 writes.push(async move {

@@ -82,10 +82,10 @@ pub struct PartitionState {
     /// The input that it has not committed; at most one.
     #[prost(message, repeated, tag = "2")]
     pub queue: Vec<Segment>,
-/// In a keyed task, one bit for each of its key groups. Version 1 has none: its partitions divide the key groups
-/// evenly and in order.
-#[prost(bytes = "bytes", tag = "3")]
-pub key_groups: Bytes,
+    /// In a keyed task, one bit for each of its key groups. Version 1 has none: its partitions divide the key groups
+    /// evenly and in order.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub key_groups: Bytes,
 }
 
 /// Records in the order of their keys.
@@ -103,7 +103,10 @@ pub struct Segment {
 
 impl Manifest {
     fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.tasks.iter().flat_map(|task| &task.partitions).flat_map(|partition| partition.state.iter().chain(&partition.queue))
+        self.tasks
+            .iter()
+            .flat_map(|task| &task.partitions)
+            .flat_map(|partition| partition.state.iter().chain(&partition.queue))
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sponge_store::{Changes, PartitionChanges, Log, Manifest, Snapshot, Store, StoreError, TaskChanges};
+use sponge_store::{Changes, Log, Manifest, PartitionChanges, Snapshot, Store, StoreError, TaskChanges};
 
 type State = BTreeMap<Vec<u8>, Vec<u8>>;
 

@@ -6,8 +6,6 @@ use sponge_coders::{DecodeError, Pane, Reader, Timing, Window, put_timestamp, pu
 use crate::trigger::Progress;
 use crate::{Clocks, OutputTime, Strategy};
 
-
-
 /// The decision to emit a pane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Firing {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use sponge_link::{Gateway, RemoteExecutor, Workload};
-use sponge_operator::Item;
 use sponge_operators::FunctionPool;
 use sponge_plan::{EnvironmentId, Plan};
 use sponge_proto::control;
@@ -32,14 +31,20 @@ impl FunctionHost {
         log: Arc<dyn Fn(LogEntry) + Send + Sync>,
     ) -> Self {
         // The name is the same on all workers, so a warm sandbox can serve any of them.
-        let workload = |id| Workload::new(format!("{job}-{id}"), (plan, id), options.clone(), start_timeout, log.clone());
+        let workload =
+            |id| Workload::new(format!("{job}-{id}"), (plan, id), options.clone(), start_timeout, log.clone());
         Self { gateway, pool, workloads: (0..plan.environments.len()).map(workload).collect() }
     }
 
     /// Follows one invocation, and returns when its connection has ended.
     ///
     /// An item of `orders` has it take bundles. Their end releases it.
-    pub async fn host(&self, environment: EnvironmentId, mut orders: impl Stream<Item = ()> + Unpin, tell: impl Fn(Event)) {
+    pub async fn host(
+        &self,
+        environment: EnvironmentId,
+        mut orders: impl Stream<Item = ()> + Unpin,
+        tell: impl Fn(Event),
+    ) {
         let Some(Some(workload)) = self.workloads.get(environment) else {
             return tell(Event::Unable("Nothing in that environment runs in functions.".into()));
         };

@@ -22,7 +22,6 @@ mod runtime;
 mod tenants;
 mod worker;
 
-
 pub use crate::checkpoint::HeldRecords;
 pub use crate::dialer::NetworkDialer;
 pub use crate::hosting::FunctionHost;

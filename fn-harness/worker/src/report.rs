@@ -35,7 +35,12 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub fn new(tasks: usize) -> Self {
-        Self { last: vec![TaskReport::default(); tasks], held: vec![None; tasks], metrics: Bytes::new(), at: Instant::now() }
+        Self {
+            last: vec![TaskReport::default(); tasks],
+            held: vec![None; tasks],
+            metrics: Bytes::new(),
+            at: Instant::now(),
+        }
     }
 
     pub fn due(&self) -> Instant {

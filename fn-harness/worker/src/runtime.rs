@@ -7,21 +7,21 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use sponge_exchange::{Assignment, ExchangeError, Frame, Signal};
-use sponge_operator::{Commit, JobError, Step};
+use sponge_operator::{Commit, JobError};
 use sponge_progress::WorkerId;
 use sponge_proto::control;
-use sponge_proto::control::{Empty, Mode, ProbeReply, SetMode};
 use sponge_proto::control::command::Kind as Command;
 use sponge_proto::control::event::Kind as Event;
+use sponge_proto::control::{Empty, Mode, ProbeReply, SetMode};
 use sponge_proto::exchange::Flushed;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use crate::handover;
 use crate::checkpoint::{Checkpoints, Finalizers, Saved, Snapshot, Unfinalized};
 use crate::dispatch::{Admission, Dispatcher, Finished, OpenStep, StepNews};
 use crate::flow::{Dataflow, Now, Routing, Script, Task};
+use crate::handover;
 use crate::handover::{CatchUp, exchange_error};
 use crate::report::Reporter;
 use crate::tenants::Tenant;
@@ -41,12 +41,14 @@ impl Restraints {
     /// Whether a task may start a step now.
     fn rule<'a>(&'a self, flow: &Dataflow, checkpoints: Option<&'a Checkpoints>) -> impl Fn(&Task) -> bool + use<'a> {
         let is_view = |task: &Task| task.layout.routing == Routing::Broadcast;
-        let (has_view_work, are_views_frozen) = (self.catch_up.is_some() && flow.active().any(is_view), flow.are_views_frozen());
+        let (has_view_work, are_views_frozen) =
+            (self.catch_up.is_some() && flow.active().any(is_view), flow.are_views_frozen());
         move |task| match (&self.catch_up, self.order.mode()) {
             (Some(catch_up), _) => catch_up.allows(task, has_view_work),
             (None, Mode::Stopped) => false,
             (None, Mode::Settling) if task.plan().is_splittable() => false,
-            _ => !(are_views_frozen && is_view(task)) && !checkpoints.is_some_and(|it| it.is_crowded_by(task)),
+            _ if are_views_frozen && is_view(task) => false,
+            _ => !checkpoints.is_some_and(|it| it.is_crowded_by(task)),
         }
     }
 }
@@ -128,14 +130,20 @@ impl<'a> Runtime<'a> {
         }
         for _ in 0..FRAMES_AT_ONCE {
             let may_read = self.flushed.is_empty() && self.flow.peers.count() > 0;
-            let Some(received) = may_read.then(|| self.flow.peers.exchange.receive().now_or_never()).flatten() else { break };
+            let Some(received) = may_read.then(|| self.flow.peers.exchange.receive().now_or_never()).flatten() else {
+                break;
+            };
             received.and_then(|(from, frame)| self.on_frame(from, frame)).map_err(exchange_error)?;
         }
         Ok(())
     }
 
     /// With no time to `wake_at`, it only takes what is there.
-    async fn wait(&mut self, commands: &mut mpsc::UnboundedReceiver<Command>, wake_at: Option<Instant>) -> Result<Wakeup, JobError> {
+    async fn wait(
+        &mut self,
+        commands: &mut mpsc::UnboundedReceiver<Command>,
+        wake_at: Option<Instant>,
+    ) -> Result<Wakeup, JobError> {
         let functions = OptionFuture::from(self.flow.job.functions.as_ref().map(|pool| pool.changed()));
         let saved = OptionFuture::from(snapshot_of(&mut self.checkpoints).map(Snapshot::next_saved));
         let time_passes = async {
@@ -179,7 +187,11 @@ impl<'a> Runtime<'a> {
 
         let allows = self.restraints.rule(&self.flow, self.checkpoints.as_ref());
         let (ignores_backpressure, is_leaving) = (self.restraints.catch_up.is_some(), self.restraints.order.is_leaving);
-        let look_at = self.dispatcher.dispatch(&mut self.flow, now, &Admission { allows: &allows, ignores_backpressure, is_leaving });
+        let look_at = self.dispatcher.dispatch(
+            &mut self.flow,
+            now,
+            &Admission { allows: &allows, ignores_backpressure, is_leaving },
+        );
         drop(allows);
         let has_more = self.flow.advance(now);
         let flush_at = self.flow.peers.flush_when_due();
@@ -203,7 +215,9 @@ impl<'a> Runtime<'a> {
             if let Some(snapshot) = checkpoints.take_whole(&mut self.flow)? {
                 (self.tell)(Event::Snapshot(snapshot));
             }
-            if let Some(urgency) = checkpoints.ask(&self.flow, &self.dispatcher.steps, self.restraints.order.mode() == Mode::Stopped) {
+            if let Some(urgency) =
+                checkpoints.ask(&self.flow, &self.dispatcher.steps, self.restraints.order.mode() == Mode::Stopped)
+            {
                 (self.tell)(Event::WantsCheckpoint(urgency.into()));
             }
         }
@@ -254,17 +268,22 @@ impl<'a> Runtime<'a> {
                 }
             }
             Command::Rescale(order) => self.rescale(read_assignment(order.assignment)?).await?,
-            Command::Deploy(_) | Command::Start(_) => return Err(JobError::Bug("a running worker was told to begin".into())),
+            Command::Deploy(_) | Command::Start(_) => {
+                return Err(JobError::Bug("a running worker was told to begin".into()));
+            }
         }
         Ok(())
     }
 
     fn probe(&self, id: u64) -> ProbeReply {
-        let (flow, steps, traffic) = (&self.flow, self.dispatcher.steps.uncommitted(), self.flow.peers.exchange.traffic());
+        let (flow, steps, traffic) =
+            (&self.flow, self.dispatcher.steps.uncommitted(), self.flow.peers.exchange.traffic());
         let has_unstable_input = self.checkpoints.as_ref().is_some_and(|it| it.has_unstable_input(flow));
         let has_work = !steps.is_empty() || flow.active().any(|task| !task.plan().is_splittable());
         // A bounded bundle has no keys, and so may go on across a handover unless its worker leaves.
-        let may_go_on = |open: &&OpenStep| !self.restraints.order.is_leaving && flow.task(open.partition.task).layout.routing == Routing::Pool;
+        let may_go_on = |open: &&OpenStep| {
+            !self.restraints.order.is_leaving && flow.task(open.partition.task).layout.routing == Routing::Pool
+        };
         ProbeReply {
             id,
             is_quiet: !has_work && !has_unstable_input && !flow.peers.has_unsent(),

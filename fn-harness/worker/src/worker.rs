@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
 use sponge_exchange::{Endpoint, Exchange};
-use sponge_operator::{Item, JobError};
+use sponge_operator::JobError;
 use sponge_operators::{FunctionPool, JobContext, MeteredExecutor, Settings, Warn, WorkerMetrics};
 use sponge_plan::{EnvironmentId, Plan};
-use sponge_proto::control::{Event, Start, event};
 use sponge_proto::control::command::Kind as Command;
+use sponge_proto::control::{Event, Start, event};
 use sponge_sdk_host::Executor;
 use sponge_state::Space;
 use sponge_store::Log;
@@ -18,9 +18,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::handover;
 use crate::checkpoint::{Checkpoints, Finalizers, HeldRecords};
 use crate::flow::{Dataflow, Script};
+use crate::handover;
 use crate::handover::CatchUp;
 use crate::runtime::{Runtime, read_assignment};
 use crate::tenants::Tenant;
@@ -70,11 +70,17 @@ impl Worker {
     }
 
     /// Follows `commands` until they end, or the job fails.
-    pub async fn serve(self, mut commands: impl Stream<Item = Command> + Unpin, tell: impl Fn(Event) + Sync) -> Result<(), JobError> {
+    pub async fn serve(
+        self,
+        mut commands: impl Stream<Item = Command> + Unpin,
+        tell: impl Fn(Event) + Sync,
+    ) -> Result<(), JobError> {
         let mut finalizers = Finalizers::default();
         let mut next = commands.next().await;
         while let Some(command) = next {
-            let Command::Start(start) = command else { return Err(JobError::Bug("a worker was not told to start".into())) };
+            let Command::Start(start) = command else {
+                return Err(JobError::Bug("a worker was not told to start".into()));
+            };
             _ = timeout(FINALIZE_PATIENCE, std::mem::take(&mut finalizers).finish()).await;
             // The coordinator waits for an answer before it sends much more.
             let ((pass_on, mut passed_on), epoch) = (mpsc::unbounded_channel(), start.epoch);
@@ -82,10 +88,10 @@ impl Worker {
                 loop {
                     match commands.next().await {
                         Some(command) if !matches!(command, Command::Start(_)) => {
- drop(pass_on.send(command));
- // It is followed even if a start is right behind it.
- tokio::task::yield_now().await;
- }
+                            drop(pass_on.send(command));
+                            // It is followed even if a start is right behind it.
+                            tokio::task::yield_now().await;
+                        }
                         start_or_end => return start_or_end,
                     }
                 }
@@ -115,7 +121,9 @@ impl Worker {
         };
         let WorkerSetup { plan, tenant, records, .. } = &self.setup;
         let checkpoints = records.clone().map(|records| Checkpoints::new(plan, records));
-        Runtime::new(flow, Script::new(plan), catch_up, tenant.clone(), checkpoints, finalizers, tell).run(commands).await
+        Runtime::new(flow, Script::new(plan), catch_up, tenant.clone(), checkpoints, finalizers, tell)
+            .run(commands)
+            .await
     }
 
     /// Gets the worker's state, from a checkpoint or from the workers that are running.
@@ -123,7 +131,8 @@ impl Worker {
         let WorkerSetup { plan, settings, functions, space, metrics, warn, endpoint, records, log, .. } = &self.setup;
         metrics.roll_back();
         let blank = JobContext::new(plan, settings.clone(), space.clone());
-        let mut job = JobContext { executors: self.executors.clone(), metrics: metrics.clone(), warn: warn.clone(), ..blank };
+        let mut job =
+            JobContext { executors: self.executors.clone(), metrics: metrics.clone(), warn: warn.clone(), ..blank };
         if let Some(functions) = functions {
             job = job.with_functions(functions.clone());
         }

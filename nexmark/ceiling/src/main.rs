@@ -43,10 +43,10 @@ async fn main() -> Result<()> {
     let (host, tape) = (Host::start(&plan, config()).await?, Arc::new(Tape::new(&plan)));
     let record = |executors: Vec<_>| executors.into_iter().map(|inner| Recorder::around(inner, &tape)).collect();
     let executors = host.executors().into_iter().map(record).collect();
-let space = Space::new(Memory::new(MEMORY_BYTES), directory.path())?;
-let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
-let local = Job::local(plan, Settings::for_slots(slots), executors, space);
-sponge_coordinator::run(Job { warn: Arc::new(|text| eprintln!("{text}")), ..local }).await?;
+    let space = Space::new(Memory::new(MEMORY_BYTES), directory.path())?;
+    let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
+    let local = Job::local(plan, Settings::for_slots(slots), executors, space);
+    sponge_coordinator::run(Job { warn: Arc::new(|text| eprintln!("{text}")), ..local }).await?;
     host.stop().await;
 
     let host = Host::start(&sponge_plan::Plan { environments, functions, ..Default::default() }, config()).await?;

@@ -12,13 +12,13 @@ use sponge_operators::{FunctionPool, Warn, wall_clock};
 use sponge_plan::TaskName;
 use sponge_progress::WorkerId;
 use sponge_proto::control;
-use sponge_proto::control::{Failure, failure};
 use sponge_proto::control::event::Kind as Event;
+use sponge_proto::control::{Failure, failure};
 use sponge_store::StoreError;
 use sponge_worker::{FunctionHost, HeldRecords, Worker, WorkerSetup};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
@@ -41,21 +41,44 @@ const WAITING_NEWS: usize = 1024;
 pub async fn run(job: Job) -> Result<(), JobError> {
     let (tell, news) = mpsc::channel(WAITING_NEWS);
     let mut recruiting = Recruiting::start(&job, tell)?;
-    let Job { id, plan, settings, executors, tenant, space, sdks, durability, functions, max_slots, metrics, warn, news: say, drain, .. } = job;
+    let Job {
+        id,
+        plan,
+        settings,
+        executors,
+        tenant,
+        space,
+        sdks,
+        durability,
+        functions,
+        max_slots,
+        metrics,
+        warn,
+        news: say,
+        drain,
+        ..
+    } = job;
     metrics.status.describe(&plan, settings.latency_target.as_secs_f64());
 
     let (pool, records) = (functions.as_ref().map(|_| Arc::<FunctionPool>::default()), Arc::<HeldRecords>::default());
-    let host = |(gateway, pool)| Arc::new(FunctionHost::new((&id, &plan), gateway, pool, &sdks.options, sdks.start_timeout, sdks.log.clone()));
-    let calls = EmbeddedCalls { records: records.clone(), functions: functions.as_ref().and_then(|it| it.gateway.clone()).zip(pool.clone()).map(host) };
+    let host = |(gateway, pool)| {
+        Arc::new(FunctionHost::new((&id, &plan), gateway, pool, &sdks.options, sdks.start_timeout, sdks.log.clone()))
+    };
+    let calls = EmbeddedCalls {
+        records: records.clone(),
+        functions: functions.as_ref().and_then(|it| it.gateway.clone()).zip(pool.clone()).map(host),
+    };
     let ((commands, commanded), (events, told)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let member = Member { id: WorkerId::EMBEDDED, slots: settings.slots, keyed_slots: settings.slots, address: String::new() };
+    let member =
+        Member { id: WorkerId::EMBEDDED, slots: settings.slots, keyed_slots: settings.slots, address: String::new() };
     let embedded = WorkerHandle { member, is_rented: false, commands, calls: Arc::new(calls), _release: None };
 
     let (mut saved_metrics, log) = (Bytes::new(), durability.as_ref().map(|durability| durability.log.clone()));
     if let Some(log) = &log {
         saved_metrics = log.lock().await.latest().metrics.clone();
     }
-    let schedule = durability.as_ref().map(|it| CheckpointSchedule::new(it.interval, settings.latency_target, Instant::now()));
+    let schedule =
+        durability.as_ref().map(|it| CheckpointSchedule::new(it.interval, settings.latency_target, Instant::now()));
     let mut driver = Driver {
         coordinator: Coordinator::new(Membership::new(settings.slots, max_slots), schedule),
         workers: BTreeMap::from([(WorkerId::EMBEDDED, embedded)]),
@@ -232,7 +255,9 @@ impl Driver {
             Some(Event::Running(_)) => self.tell(Input::Running(worker)),
             Some(Event::Finished(_)) => self.tell(Input::Finished(worker)),
             Some(Event::ProbeReply(reply)) => self.tell(Input::ProbeReply(worker, reply)),
-            Some(Event::WantsCheckpoint(urgency)) => self.tell(Input::WantsCheckpoint(urgency.try_into().unwrap_or_default())),
+            Some(Event::WantsCheckpoint(urgency)) => {
+                self.tell(Input::WantsCheckpoint(urgency.try_into().unwrap_or_default()))
+            }
             Some(Event::Snapshot(snapshot)) => {
                 self.snapshots.insert(worker, snapshot);
                 self.tell(Input::Snapshot(worker));
@@ -263,8 +288,12 @@ impl Driver {
 
     fn perform(&mut self, action: Action) {
         match action {
-            // That a worker is gone is for its session to report.
-            Action::Send(worker, command) => drop(self.workers.get(&worker).map(|worker| worker.commands.send(command))),
+            Action::Send(worker, command) => {
+                if let Some(worker) = self.workers.get(&worker) {
+                    // That a worker is gone is for its session to report.
+                    drop(worker.commands.send(command));
+                }
+            }
             Action::Release(worker) => {
                 self.metrics.retire(worker);
                 if let Some(gone) = self.workers.remove(&worker).filter(|_| self.announced.remove(&worker)) {
@@ -311,10 +340,15 @@ impl Driver {
     fn write(&mut self, is_draining: bool) {
         let Some(log) = self.durability.as_ref().map(|durability| durability.log.clone()) else { return };
         let snapshots = std::mem::take(&mut self.snapshots);
-        let span = tracing::debug_span!("checkpoint", id = snapshots.values().next().map(|it| it.id), workers = snapshots.len());
+        let span = tracing::debug_span!(
+            "checkpoint",
+            id = snapshots.values().next().map(|it| it.id),
+            workers = snapshots.len()
+        );
         let metrics = self.metrics.for_checkpoint(snapshots.values().map(|snapshot| snapshot.metrics.clone()));
         let with_reader = |(worker, snapshot)| (snapshot, self.workers[&worker].calls.record_reader());
-        let whole = combine(&self.task_names, snapshots.into_iter().map(with_reader).collect(), metrics.clone(), is_draining);
+        let whole =
+            combine(&self.task_names, snapshots.into_iter().map(with_reader).collect(), metrics.clone(), is_draining);
         let write = async move {
             let mut log = log.lock().await;
             log.commit(whole).await?;

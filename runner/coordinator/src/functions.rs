@@ -8,7 +8,6 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use sponge_link::{Gateway, Invitation};
-use sponge_operator::Item;
 use sponge_plan::EnvironmentId;
 use sponge_progress::WorkerId;
 use sponge_proto::control;
@@ -89,7 +88,9 @@ impl Functions {
         drop(self.hosts.subscribe().wait_for(|hosts| !hosts.is_empty()).await);
         let mut chosen = None;
         self.hosts.send_modify(|hosts| {
-            if let Some((&worker, host)) = hosts.iter_mut().max_by(|a, b| a.1.claim(environment).total_cmp(&b.1.claim(environment))) {
+            if let Some((&worker, host)) =
+                hosts.iter_mut().max_by(|a, b| a.1.claim(environment).total_cmp(&b.1.claim(environment)))
+            {
                 *host.places.entry(environment).or_default() += 1;
                 chosen = Some((worker, host.calls.clone()));
             }
@@ -99,7 +100,12 @@ impl Functions {
         let mut events = calls.host_function(environment, ordered);
         match events.next().await {
             Some(FunctionEvent::Invitation(control::Invitation { address, certificate, token, workload })) => {
-                Ok(ExpectedFunction { invitation: Invitation { address, certificate, token, workload }, place, orders, events })
+                Ok(ExpectedFunction {
+                    invitation: Invitation { address, certificate, token, workload },
+                    place,
+                    orders,
+                    events,
+                })
             }
             other => Err(cause_of(other)),
         }
@@ -190,7 +196,9 @@ impl ExpectedFunction {
     /// Takes note that it ran and did not dial, so that the next ones go to other workers.
     pub fn on_unreachable(self) {
         if self.place.worker != WorkerId::EMBEDDED {
-            self.place.functions.change(self.place.worker, |host| host.avoided_until = Some(Instant::now() + AVOID_FOR));
+            self.place
+                .functions
+                .change(self.place.worker, |host| host.avoided_until = Some(Instant::now() + AVOID_FOR));
         }
     }
 

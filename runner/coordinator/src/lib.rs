@@ -16,7 +16,6 @@ mod recruiting;
 mod snapshots;
 mod status;
 
-
 pub use crate::cluster::{Listing, Registry, Rental, listen_for_workers};
 pub use crate::driver::run;
 pub use crate::functions::{ExpectedFunction, FunctionStatus, Functions, HostedFunction};

@@ -26,7 +26,11 @@ pub(crate) trait WorkerCalls: Send + Sync {
     fn record_reader(&self) -> RecordReader;
 
     /// See [`sponge_worker::FunctionHost::host`]. The events end when that returns, or when the worker is lost.
-    fn host_function(&self, environment: EnvironmentId, orders: mpsc::Receiver<()>) -> BoxStream<'static, FunctionEvent>;
+    fn host_function(
+        &self,
+        environment: EnvironmentId,
+        orders: mpsc::Receiver<()>,
+    ) -> BoxStream<'static, FunctionEvent>;
 }
 
 /// Dropping this lets the worker go.
@@ -37,8 +41,8 @@ pub(crate) struct WorkerHandle {
     /// The coordinator waits for an answer before it sends much more.
     pub commands: mpsc::UnboundedSender<Command>,
     pub calls: Arc<dyn WorkerCalls>,
-/// Ends its session.
-pub _release: Option<DropGuard>,
+    /// Ends its session.
+    pub _release: Option<DropGuard>,
 }
 
 /// What the coordinator hears of a worker on another VM.
@@ -63,14 +67,21 @@ pub(crate) struct EmbeddedCalls {
 impl WorkerCalls for EmbeddedCalls {
     fn record_reader(&self) -> RecordReader {
         let records = self.records.clone();
-        let missing = || Box::pin(stream::iter([Err(JobError::Bug("a snapshot lacks its records".into()).interrupting())]));
+        let missing =
+            || Box::pin(stream::iter([Err(JobError::Bug("a snapshot lacks its records".into()).interrupting())]));
         Box::new(move |id| records.take(id).unwrap_or_else(|| missing()))
     }
 
-    fn host_function(&self, environment: EnvironmentId, orders: mpsc::Receiver<()>) -> BoxStream<'static, FunctionEvent> {
+    fn host_function(
+        &self,
+        environment: EnvironmentId,
+        orders: mpsc::Receiver<()>,
+    ) -> BoxStream<'static, FunctionEvent> {
         let (events, told) = mpsc::unbounded_channel();
         if let Some(functions) = self.functions.clone() {
-            tokio::spawn(async move { functions.host(environment, ReceiverStream::new(orders), |event| drop(events.send(event))).await });
+            tokio::spawn(async move {
+                functions.host(environment, ReceiverStream::new(orders), |event| drop(events.send(event))).await
+            });
         }
         Box::pin(UnboundedReceiverStream::new(told))
     }

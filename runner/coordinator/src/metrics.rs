@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
-use sponge_operator::Item;
 use sponge_operators::{MetricTable, WorkerMetrics};
 use sponge_progress::WorkerId;
 use sponge_proto::control;
@@ -61,7 +60,9 @@ impl Metrics {
     /// The metrics so far.
     pub fn report(&self) -> MetricResults {
         let (Reported { mut committed, mut uncommitted }, progress) = (self.totals(), self.status.progress());
-        for (name, count) in [("stages", progress.stages), ("stages_done", progress.stages_done), ("elements", progress.elements)] {
+        for (name, count) in
+            [("stages", progress.stages), ("stages_done", progress.stages_done), ("elements", progress.elements)]
+        {
             committed.count_as(&format!("sponge:metric:{name}:v1"), count);
         }
         uncommitted.extend(committed.infos());
@@ -99,7 +100,8 @@ impl Metrics {
 
     pub(crate) fn on_report(&self, worker: WorkerId, mut report: control::Report) {
         if let Some(MetricResults { committed, attempted }) = report.metrics.take().map(decode) {
-            let reported = Reported { committed: committed.into_iter().collect(), uncommitted: attempted.into_iter().collect() };
+            let reported =
+                Reported { committed: committed.into_iter().collect(), uncommitted: attempted.into_iter().collect() };
             self.tables.lock().by_worker.insert(worker, reported);
         }
         self.status.on_report(worker, report);

@@ -47,7 +47,8 @@ struct Offer {
 impl Recruiting {
     pub fn start(job: &Job, news: mpsc::Sender<WorkerNews>) -> Result<Self, JobError> {
         let run = uuid::Uuid::new_v4().simple().to_string();
-        let mut endpoint = Endpoint { run: run.clone(), worker: WorkerId::EMBEDDED, inboxes: Arc::default(), dialer: None };
+        let mut endpoint =
+            Endpoint { run: run.clone(), worker: WorkerId::EMBEDDED, inboxes: Arc::default(), dialer: None };
         let (first, awaited) = mpsc::channel(1);
         // Its clock and its order of events are those of one loop.
         let Some(registry) = job.registry.clone().filter(|_| !job.plan.has_test_stream()) else {
@@ -65,12 +66,15 @@ impl Recruiting {
             is_elastic: job.functions.is_some(),
             has_checkpoints: job.durability.is_some(),
         };
-        let dependencies = job.plan.environments.iter().flat_map(|it| &it.choices).flat_map(|choice| &choice.dependencies);
-        let files = dependencies.map(|it| ArtifactFilePayload::decode(&*it.type_payload).unwrap_or_default().path).collect();
+        let dependencies =
+            job.plan.environments.iter().flat_map(|it| &it.choices).flat_map(|choice| &choice.dependencies);
+        let files =
+            dependencies.map(|it| ArtifactFilePayload::decode(&*it.type_payload).unwrap_or_default().path).collect();
         registry.jobs.lock().insert(run, Deployment { files, inboxes: endpoint.inboxes.clone() });
         endpoint.dialer = Some(registry.dialer.clone());
         let (log, warn) = (job.sdks.log.clone(), job.warn.clone());
-        let offer = Arc::new(Offer { registry: registry.clone(), deploy, next_worker: AtomicU32::new(1), news, log, warn });
+        let offer =
+            Arc::new(Offer { registry: registry.clone(), deploy, next_worker: AtomicU32::new(1), news, log, warn });
         let task = AbortOnDropHandle::new(tokio::spawn(offer.recruit(first)));
         Ok(Self { endpoint, cluster: Some((registry, task)), awaited })
     }
@@ -100,7 +104,8 @@ impl Drop for Recruiting {
 
 impl Offer {
     async fn recruit(self: Arc<Self>, first: mpsc::Sender<()>) {
-        let (mut members, mut known, mut sessions) = (self.registry.members.subscribe(), HashSet::new(), JoinSet::new());
+        let (mut members, mut known, mut sessions) =
+            (self.registry.members.subscribe(), HashSet::new(), JoinSet::new());
         let mut first = Some(first);
         loop {
             let present = members.borrow_and_update().clone();

@@ -10,14 +10,20 @@ use sponge_store::{Identity, PartitionChanges, Records, Snapshot, TaskChanges};
 use crate::member::RecordReader;
 
 /// `snapshots` must be in the same order each time, since a partition builds on the one at its place in the last.
-pub(crate) fn combine(names: &[TaskName], snapshots: Vec<(control::Snapshot, RecordReader)>, metrics: Bytes, draining: bool) -> Snapshot {
+pub(crate) fn combine(
+    names: &[TaskName],
+    snapshots: Vec<(control::Snapshot, RecordReader)>,
+    metrics: Bytes,
+    draining: bool,
+) -> Snapshot {
     let blank = |(kind, name, ordinal): TaskName| TaskChanges {
         identity: Identity { kind, name, ordinal },
         input_watermark: time::MIN,
         watermark: time::MIN,
         ..TaskChanges::default()
     };
-    let mut whole = Snapshot { tasks: names.iter().cloned().map(blank).collect(), metrics, draining, acknowledges: false };
+    let mut whole =
+        Snapshot { tasks: names.iter().cloned().map(blank).collect(), metrics, draining, acknowledges: false };
     for (snapshot, read) in snapshots {
         let parts = |records: control::Records| match records.id {
             Some(id) => read(id),

@@ -112,7 +112,9 @@ impl Status {
         let told = self.0.lock();
         let Some(own) = told.reports.get(&WorkerId::EMBEDDED) else { return Vec::new() };
         let mut all = own.clone();
-        for report in told.reports.iter().filter(|(id, _)| **id != WorkerId::EMBEDDED).map(|(_, it)| it).chain([&told.retired]) {
+        for report in
+            told.reports.iter().filter(|(id, _)| **id != WorkerId::EMBEDDED).map(|(_, it)| it).chain([&told.retired])
+        {
             add_report(&mut all, report);
         }
         all.tasks.iter().zip(&told.tasks).map(|(report, facts)| status_of(report, facts)).collect()
@@ -146,7 +148,8 @@ impl Status {
         let (tasks, told) = (self.tasks(), self.0.lock());
         Progress {
             stages: told.tasks.iter().filter(|task| task.is_stage).count() as u64,
-            stages_done: told.tasks.iter().zip(tasks).filter(|(task, status)| task.is_stage && status.finished).count() as u64,
+            stages_done: told.tasks.iter().zip(tasks).filter(|(task, status)| task.is_stage && status.finished).count()
+                as u64,
             elements: told.reports.values().chain([&told.retired]).map(|report| report.elements).sum(),
         }
     }
@@ -159,7 +162,12 @@ impl Status {
         let mut told = self.0.lock();
         let Some(mut last) = told.reports.remove(&worker) else { return };
         for task in &mut last.tasks {
-            *task = TaskReport { elements: task.elements, busy_seconds: task.busy_seconds, watermark: time::END, ..Default::default() };
+            *task = TaskReport {
+                elements: task.elements,
+                busy_seconds: task.busy_seconds,
+                watermark: time::END,
+                ..Default::default()
+            };
         }
         add_report(&mut last, &told.retired);
         told.retired = last;

@@ -12,10 +12,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Cloud, Function, Notice, cloud, invocation};
 use crate::backoff::Backoff;
 use crate::invocation::Arrival;
 use crate::warming::Rounds;
+use crate::{Cloud, Function, Notice, cloud, invocation};
 
 /// The same failure is reported no more often.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
@@ -23,7 +23,8 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 enum Phase {
     Starting(oneshot::Receiver<Arrival>),
     /// Ready, and kept open only so that the rest of a round gets other sandboxes.
-    Held(HostedFunction), Working(HostedFunction),
+    Held(HostedFunction),
+    Working(HostedFunction),
     Ending,
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct Bill {
 pub(crate) struct Fleet {
     cloud: Arc<Cloud>,
     pub function: Function,
-    
+
     environment: EnvironmentId,
     functions: Arc<Functions>,
     /// Oldest first.
@@ -58,18 +59,13 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(
-        cloud: Arc<Cloud>,
-        function: Function,
-        
-        environment: EnvironmentId,
-        functions: Arc<Functions>,
-    ) -> Self {
+    pub fn new(cloud: Arc<Cloud>, function: Function, environment: EnvironmentId, functions: Arc<Functions>) -> Self {
         let (open, backoff, has_been_warm, complained_at, is_out, bill) = Default::default();
         let (rounds, billed_to) = (Rounds::new(), Instant::now());
         Self {
             cloud,
-            function, environment,
+            function,
+            environment,
             functions,
             open,
             rounds,
@@ -149,7 +145,8 @@ impl Fleet {
             invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
                 Phase::Held(function) if working < target => {
                     working += 1;
-                    function.work(); Phase::Working(function)
+                    function.work();
+                    Phase::Working(function)
                 }
                 phase => phase,
             };
@@ -184,15 +181,25 @@ impl Fleet {
         self.bill.dollars += seconds * self.function.dollars_per_second;
         for invocation in &mut self.open {
             let (Phase::Working(function) | Phase::Held(function)) = &invocation.phase else { continue };
-if function.status.dismissed.is_cancelled() || function.status.closed.is_cancelled() { self.rounds.on_loss(now); }
-if function.status.leaving.is_cancelled() || function.is_misplaced() { invocation.phase = Phase::Ending; }
+            if function.status.dismissed.is_cancelled() || function.status.closed.is_cancelled() {
+                self.rounds.on_loss(now);
+            }
+            if function.status.leaving.is_cancelled() || function.is_misplaced() {
+                invocation.phase = Phase::Ending;
+            }
         }
         self.open.retain(|invocation| !(matches!(invocation.phase, Phase::Ending) && invocation.task.is_finished()));
     }
 
     fn invoke(&mut self) {
         let (arrived, arrival) = oneshot::channel();
-        let running = invocation::run(self.cloud.clone(), self.function.name.clone(), self.functions.clone(), self.environment, arrived);
+        let running = invocation::run(
+            self.cloud.clone(),
+            self.function.name.clone(),
+            self.functions.clone(),
+            self.environment,
+            arrived,
+        );
         self.open
             .push(Invocation { phase: Phase::Starting(arrival), task: AbortOnDropHandle::new(tokio::spawn(running)) });
         self.bill.invocations += 1;

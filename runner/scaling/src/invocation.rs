@@ -22,7 +22,13 @@ const TWIN_WITHIN: Duration = Duration::from_secs(1);
 pub(crate) type Arrival = Result<HostedFunction, InvokeError>;
 
 /// Returns when the provider has answered and the connection has ended. Until then, the function is billed.
-pub(crate) async fn run(cloud: Arc<Cloud>, function: String, functions: Arc<Functions>, environment: EnvironmentId, arrived: oneshot::Sender<Arrival>) {
+pub(crate) async fn run(
+    cloud: Arc<Cloud>,
+    function: String,
+    functions: Arc<Functions>,
+    environment: EnvironmentId,
+    arrived: oneshot::Sender<Arrival>,
+) {
     let mut expected = match functions.expect(environment).await {
         Ok(expected) => expected,
         Err(cause) => return drop(arrived.send(Err(InvokeError::Failed(cause)))),

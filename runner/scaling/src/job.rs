@@ -11,9 +11,9 @@ use sponge_coordinator::{Functions, Load, Metrics};
 use sponge_plan::{Environment, EnvironmentId};
 use tokio::time::Instant;
 
-use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 use crate::fleet::{Bill, Fleet};
 use crate::rentals::Rentals;
+use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 
 /// How often a function that did not answer is asked again.
 const ASK_EVERY: Duration = Duration::from_secs(5);
@@ -152,10 +152,7 @@ impl Scaled {
         Policy { slots, most, warm, latency_target, recovery_deadline: self.limits.recovery_deadline }
     }
 
-    async fn scaler(
-        &self,
-        (id, environment, mut found): (EnvironmentId, Environment, Option<Function>),
-    ) -> Scaler {
+    async fn scaler(&self, (id, environment, mut found): (EnvironmentId, Environment, Option<Function>)) -> Scaler {
         let Some(cloud) = &self.cloud else {
             let most = self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.slots.saturating_mul(self.limits.max_vms));
             return Scaler::new(id, self.policy(most, 0), None);
@@ -189,7 +186,7 @@ impl Scaled {
             )));
         }
         let warm = warm_functions.unwrap_or(WARM_FOR * self.slots).min(most);
-        let fleet = Fleet::new(cloud.clone(), function,  id, self.functions.clone());
+        let fleet = Fleet::new(cloud.clone(), function, id, self.functions.clone());
         Scaler::new(id, self.policy(most, warm), Some(fleet))
     }
 
@@ -256,7 +253,7 @@ impl Scaled {
         let usage = scalers.iter().map(|scaler| scaler.controller.usage()).fold(0.0, f64::max);
         self.metrics.gauge("functions", fleets(scalers).map(|fleet| fleet.working() as u64).sum());
         self.metrics.gauge("offloading_workers", self.functions.offloading_workers() as u64);
-self.metrics.gauge("use_percent", (100.0 * usage).round() as u64);
+        self.metrics.gauge("use_percent", (100.0 * usage).round() as u64);
     }
 }
 

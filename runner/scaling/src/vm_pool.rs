@@ -18,8 +18,8 @@ pub struct VmPool {
     /// Where they join.
     pub registry: Arc<Registry>,
     /// What they show there.
-pub key: ClusterKey,
-/// What they dial for that.
+    pub key: ClusterKey,
+    /// What they dial for that.
     pub coordinator: String,
     /// The slots of one.
     pub slots: usize,

@@ -11,9 +11,9 @@ use sponge_coordinator::{Registry, listen_for_workers};
 use sponge_link::ClusterKey;
 use sponge_scaling::VmPool;
 
-use crate::ec2;
 use crate::access::create_secret;
 use crate::cloud::price;
+use crate::ec2;
 use crate::ec2::Endpoint;
 
 /// That of an r5 instance in us-east-1.
@@ -59,7 +59,8 @@ impl ClusterArgs {
     /// `stand_in` is the URL of the local cloud, if the service uses one.
     pub async fn open(self, stand_in: Option<&str>) -> Result<Cluster> {
         let Some((listen, key)) = self.worker_listen.zip(self.cluster_key) else { return Ok(Cluster::default()) };
-        let key = own_key(&key)?; let registry = listen_for_workers(&listen, Arc::new(key.clone()), key.fingerprint()).await;
+        let key = own_key(&key)?;
+        let registry = listen_for_workers(&listen, Arc::new(key.clone()), key.fingerprint()).await;
         let registry = registry.with_context(|| format!("cannot listen for workers on {listen}"))?;
         if self.ec2_template.is_empty() {
             return Ok(Cluster { registry: Some(registry), vm_pool: None });
@@ -78,7 +79,8 @@ impl ClusterArgs {
         let dollars_per_hour = self.vm_price.unwrap_or(DOLLARS_PER_CORE_HOUR * slots as f64);
         let vm_pool = VmPool {
             provider,
-            registry: registry.clone(), key,
+            registry: registry.clone(),
+            key,
             coordinator,
             slots,
             dollars_per_hour,

@@ -74,7 +74,6 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
 
 impl Execution {
     async fn run(self, directory: &Path, closing: CancellationToken) -> Result<Option<State>, JobError> {
-        
         let Self { job, plan, options, offload, durability, resources } = self;
         let space = Space::new(resources.memory.clone(), directory)?;
         let (functions, scaling) = offload.and_then(|offload| offload.start(&job, &plan, &options)).unzip();
@@ -90,26 +89,38 @@ impl Execution {
         let host = host.map_err(|error| JobError::External(format!("Sponge cannot serve the Fn API: {error}")))?;
         job.journal.enter(State::Running);
         let coordinated = sponge_coordinator::Job {
- id: job.id.clone(),
- tenant: resources.shared_slots.admit(&plan, &options.settings, host.give_way()),
- plan, settings: options.settings, executors: host.executors(), space,
- sdks: SdkSetup { options: options.for_workers, start_timeout: options.start_timeout, log: Arc::new(logs_of(&job)) },
- durability, functions, registry: resources.cluster.registry.clone(), max_slots: options.max_slots,
- metrics: job.metrics.clone(), warn: warnings_of(&job), news: news_of(&job), drain: job.drain.clone(),
-};
+            id: job.id.clone(),
+            tenant: resources.shared_slots.admit(&plan, &options.settings, host.give_way()),
+            plan,
+            settings: options.settings,
+            executors: host.executors(),
+            space,
+            sdks: SdkSetup {
+                options: options.for_workers,
+                start_timeout: options.start_timeout,
+                log: Arc::new(logs_of(&job)),
+            },
+            durability,
+            functions,
+            registry: resources.cluster.registry.clone(),
+            max_slots: options.max_slots,
+            metrics: job.metrics.clone(),
+            warn: warnings_of(&job),
+            news: news_of(&job),
+            drain: job.drain.clone(),
+        };
         // In a task of its own, so that a panic fails this job alone.
-        let outcome =
-            supervise(&job, &host, tokio::spawn(sponge_coordinator::run(coordinated)), closing).await;
+        let outcome = supervise(&job, &host, tokio::spawn(sponge_coordinator::run(coordinated)), closing).await;
         job.state_handle.iter().for_each(StateHandle::begin_to_stop);
         drop(scaling);
         host.stop().await;
         outcome
     }
-
-    
 }
 
-fn logs_of(job: &Arc<Job>) -> impl Fn(LogEntry) + Send + Sync + use<> { let job = job.clone(); move |entry| job.log(entry)
+fn logs_of(job: &Arc<Job>) -> impl Fn(LogEntry) + Send + Sync + use<> {
+    let job = job.clone();
+    move |entry| job.log(entry)
 }
 
 fn warnings_of(job: &Arc<Job>) -> Arc<dyn Fn(String) + Send + Sync> {

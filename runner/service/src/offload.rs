@@ -64,14 +64,19 @@ impl Offload {
     ) -> Option<(Arc<Functions>, AbortOnDropHandle<()>)> {
         self.has_source().then(|| explain_obstacles(job, plan))?;
         let may_offload = |(id, _): &(EnvironmentId, _)| plan.environments[*id].for_functions().is_ok();
-let environments = self.functions.into_iter().filter(may_offload).map(|(id, function)| (id, plan.environments[id].clone(), function));
-let environments = Some(Vec::from_iter(environments)).filter(|all| !all.is_empty())?;
-let (functions, told) = (Functions::new(self.cloud.as_ref().map(|cloud| cloud.gateway.clone())), job.clone());
+        let environments = self
+            .functions
+            .into_iter()
+            .filter(may_offload)
+            .map(|(id, function)| (id, plan.environments[id].clone(), function));
+        let environments = Some(Vec::from_iter(environments)).filter(|all| !all.is_empty())?;
+        let (functions, told) = (Functions::new(self.cloud.as_ref().map(|cloud| cloud.gateway.clone())), job.clone());
         let scaled = Scaled {
             id: job.id.clone(),
             cloud: self.cloud,
             vm_pool: self.vm_pool,
-            environments, functions: functions.clone(),
+            environments,
+            functions: functions.clone(),
             limits: options.limits,
             slots: options.settings.slots,
             latency_target: options.settings.latency_target.as_secs_f64(),

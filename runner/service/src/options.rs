@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use prost_types::{Struct, Value};
 use prost_types::value::Kind;
+use prost_types::{Struct, Value};
 use sponge_operators::{Determinism, Settings};
 use sponge_plan::{Plan, Renames};
 use sponge_proto::job_api::PipelineOptionDescriptor;

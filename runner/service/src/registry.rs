@@ -18,7 +18,6 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::{durable, preparation};
 use crate::durable::{Found, JobStore, StateHandle, Stored};
 use crate::execution::{Execution, execute};
 use crate::handover::Predecessor;
@@ -32,6 +31,7 @@ use crate::profiles::Remark;
 use crate::resources::Resources;
 use crate::submission::Submission;
 use crate::text::printable;
+use crate::{durable, preparation};
 
 /// The pipelines of ended jobs take no more memory than this, but for the latest.
 const KEPT_BYTES: usize = 1 << 30;

@@ -24,15 +24,15 @@ static SPACE: LazyLock<Arc<Space>> = LazyLock::new(|| Space::temporary(1 << 30).
 
 /// Offers `records` to a new operator of each task of `plan`, and saves that again. Returns how many took them.
 fn operators_that_take(plan: &Plan, records: &Records) -> usize {
- let job = Arc::new(JobContext::new(plan, Settings::for_slots(1), SPACE.clone()));
- let takes = |task: &&Arc<TaskContext>| {
-  let mut operator = new_operator(task);
-  operator.restore(records, &KeyGroups::ALL).is_ok() && {
-   std::hint::black_box(operator.pending());
-   operator.snapshot(Scope::Everything, &mut SPACE.changes()).is_ok()
-  }
- };
- TaskContext::all_of(plan, &job).iter().filter(takes).count()
+    let job = Arc::new(JobContext::new(plan, Settings::for_slots(1), SPACE.clone()));
+    let takes = |task: &&Arc<TaskContext>| {
+        let mut operator = new_operator(task);
+        operator.restore(records, &KeyGroups::ALL).is_ok() && {
+            std::hint::black_box(operator.pending());
+            operator.snapshot(Scope::Everything, &mut SPACE.changes()).is_ok()
+        }
+    };
+    TaskContext::all_of(plan, &job).iter().filter(takes).count()
 }
 
 /// The first byte says which of the two follows.

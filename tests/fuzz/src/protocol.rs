@@ -17,7 +17,9 @@ pub fn parse(bytes: &[u8]) -> bool {
     match bytes {
         [0, packet @ ..] => Packet::decode(packet).is_ok_and(is_whole),
         [1, plan @ ..] => Plan::decode(plan).is_ok(),
-        [2, assignment @ ..] => control::Assignment::decode(assignment).is_ok_and(|it| Assignment::try_from(it).is_ok()),
+        [2, assignment @ ..] => {
+            control::Assignment::decode(assignment).is_ok_and(|it| Assignment::try_from(it).is_ok())
+        }
         [_, frame @ ..] => function::Frame::decode(frame).is_ok(),
         [] => false,
     }
@@ -33,7 +35,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut builder = BatchBuilder::default();
     builder.push(Row { key: b"\x01k", value: b"\x01v", timestamp: 5, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
     let rows = builder.finish().map(|batch| batch.to_ipc()).unwrap_or_default().into();
-    let kinds = [Kind::Page(Page { token: "t".into(), values: "v".into() }), Kind::Batch(Batch { rows, ..Batch::default() })];
+    let kinds =
+        [Kind::Page(Page { token: "t".into(), values: "v".into() }), Kind::Batch(Batch { rows, ..Batch::default() })];
     let packet = Packet { link: None, frames: kinds.map(|kind| Frame { kind: Some(kind) }).into() };
     let plan = sponge_dag::plan(&crate::pipeline::sample(false), true).expect("the sample is valid");
     let frame = function::Frame { bundle: 1, body: Some(function::frame::Body::Start(Default::default())) };

@@ -50,19 +50,31 @@ impl MeteredExecutor {
     }
 
     /// See [`Executor::slots`].
-    pub fn slots(&self) -> usize { self.executor.slots() }
+    pub fn slots(&self) -> usize {
+        self.executor.slots()
+    }
 
     /// See [`Executor::is_warm`].
-    pub fn is_warm(&self) -> bool { self.executor.is_warm() }
+    pub fn is_warm(&self) -> bool {
+        self.executor.is_warm()
+    }
 
     /// See [`Executor::warm_up`].
-    pub fn warm_up(&self) { self.executor.warm_up(); }
+    pub fn warm_up(&self) {
+        self.executor.warm_up();
+    }
 
-    pub(crate) fn restart(&self) { self.executor.restart(); }
+    pub(crate) fn restart(&self) {
+        self.executor.restart();
+    }
 
-    pub(crate) fn start(&self, bundle: Bundle) -> Session { self.executor.start(bundle) }
+    pub(crate) fn start(&self, bundle: Bundle) -> Session {
+        self.executor.start(bundle)
+    }
 
-    pub(crate) fn is_usable(&self) -> bool { !self.is_function || (!self.dismissed.is_cancelled() && self.is_warm()) }
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.is_function || (!self.dismissed.is_cancelled() && self.is_warm())
+    }
 
     /// Takes a place for a step of a stateless stage.
     pub fn book(self: &Arc<Self>) -> Booking {
@@ -71,7 +83,9 @@ impl MeteredExecutor {
     }
 
     /// The number of places that are taken.
-    pub fn booked(&self) -> usize { self.booked.load(Ordering::Relaxed) }
+    pub fn booked(&self) -> usize {
+        self.booked.load(Ordering::Relaxed)
+    }
 
     fn read<T>(&self, read: impl FnOnce(&mut Meter) -> T) -> T {
         let (meter, now) = (&mut *self.meter.lock(), Instant::now());
@@ -124,7 +138,9 @@ impl MeteredExecutor {
 pub struct Booking(Arc<MeteredExecutor>);
 
 impl Drop for Booking {
-    fn drop(&mut self) { self.0.booked.fetch_sub(1, Ordering::Relaxed); }
+    fn drop(&mut self) {
+        self.0.booked.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// The time that one bundle spends with an executor.

@@ -4,7 +4,6 @@ mod breaker;
 mod metered;
 mod pool;
 
-
 pub(crate) use self::breaker::CircuitBreaker;
 pub(crate) use self::metered::MeteredBundle;
 pub use self::metered::{Booking, MeteredExecutor};

@@ -1,7 +1,7 @@
 //! Writes groups, inline or as a token for their pages.
 
-use sponge_coders::{Reader, Row, Window, iterable};
 use sponge_coders::time::Millis;
+use sponge_coders::{Reader, Row, Window, iterable};
 use sponge_operator::{Collector, JobError};
 use sponge_plan::Group;
 use sponge_state::{Chunk, PAGE_BYTES};

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use sponge_operator::Operator;
 use sponge_plan::Group;
 
-use crate::context::TaskContext;
 use self::single_pane::SinglePaneGroup;
 use self::triggered::TriggeredGroup;
+use crate::context::TaskContext;
 
 pub(crate) use self::triggered::save_cells;
 

@@ -11,9 +11,9 @@ use sponge_state::{Charge, DiskError, KeyGroups, LoadError, Space, Tag, UNEXPECT
 use sponge_store::{Changes, Records};
 use sponge_windows::{Clocks, Grouper, Merge, Strategy, Values};
 
+use super::emit::{Emitter, Heading};
 use crate::context::TaskContext;
 use crate::effect::Questions;
-use super::emit::{Emitter, Heading};
 
 /// The number of accumulators in a window at which they are folded into one.
 const COMPACT_AT: usize = 32;
@@ -22,7 +22,8 @@ const KEY_BYTES: usize = 600;
 /// Fewer values than this take no more memory than a spill file.
 const LEAST_SPILLED_BYTES: usize = 128;
 
-pub(crate) struct TriggeredGroup { task: Arc<TaskContext>,
+pub(crate) struct TriggeredGroup {
+    task: Arc<TaskContext>,
     group: Arc<Group>,
     grouper: Grouper,
     space: Arc<Space>,
@@ -32,7 +33,8 @@ pub(crate) struct TriggeredGroup { task: Arc<TaskContext>,
 }
 
 impl TriggeredGroup {
-    pub fn new(task: Arc<TaskContext>, group: Arc<Group>) -> Self { let (bounded, space) = (task.plan.bounded, task.space().clone());
+    pub fn new(task: Arc<TaskContext>, group: Arc<Group>) -> Self {
+        let (bounded, space) = (task.plan.bounded, task.space().clone());
         let Strategy { merging, output_time, .. } = group.strategy;
         let strategy =
             if bounded { Strategy { merging, output_time, ..Strategy::default() } } else { group.strategy.clone() };
@@ -121,7 +123,8 @@ impl TriggeredGroup {
             });
         });
         let task = &self.task;
-        let folded = questions.ask(&self.task, step, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
+        let folded =
+            questions.ask(&self.task, step, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
         for ((key, window), accumulator) in cells.iter().zip(folded.await?) {
             self.grouper.compact(key, window, &accumulator);
         }
@@ -135,7 +138,8 @@ fn emit(emitter: &mut Emitter<'_>, heading: Heading<'_>, values: &Values, space:
     }
     compute(values.spilled.len() * LEAST_SPILLED_BYTES + values.count + values.bytes.len(), || {
         for file in &values.spilled {
-            let mut spilled = Vec::new(); file.read(&mut spilled).map_err(|error| space.error(error))?;
+            let mut spilled = Vec::new();
+            file.read(&mut spilled).map_err(|error| space.error(error))?;
             emitter.gather(&spilled)?;
         }
         emitter.gather(&values.bytes)?;
@@ -191,18 +195,15 @@ impl Operator for TriggeredGroup {
     }
 
     fn pending(&self) -> Pending {
-        Pending {
-            hold: self.grouper.output_watermark(time::END),
-            wake_at: self.grouper.wake_at(),
-            side_revision: None,
-        }
+        Pending { hold: self.grouper.output_watermark(time::END), wake_at: self.grouper.wake_at(), side_revision: None }
     }
 
-    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> { if scope == Scope::Everything { self.grouper.unsave(); }
+    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> {
+        if scope == Scope::Everything {
+            self.grouper.unsave();
+        }
         save_cells(&mut self.grouper, changes, &self.space)
     }
-
-    
 
     fn restore(&mut self, records: &Records, groups: &KeyGroups) -> Result<(), LoadError> {
         records.iter().try_for_each(|(name, value)| match Tag::of(name)? {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sponge_coders::Reader;
-use sponge_operator::{Commit, Counts, Item};
+use sponge_operator::{Commit, Counts};
 use sponge_plan::Function;
 use sponge_proto::job_api::MetricResults;
 use sponge_proto::pipeline::MonitoringInfo;
@@ -89,7 +89,8 @@ impl WorkerMetrics {
             ("speculated_elements", counts.speculated),
             ("replayed_elements", counts.replayed),
         ];
-        let infos = named.into_iter().filter(|(_, count)| *count > 0).map(|(name, count)| own_counter(transform, name, count));
+        let infos =
+            named.into_iter().filter(|(_, count)| *count > 0).map(|(name, count)| own_counter(transform, name, count));
         self.0.lock().commit(infos.collect(), commit);
     }
 
@@ -111,7 +112,6 @@ pub(crate) fn count_all_elements<'a>(infos: impl IntoIterator<Item = &'a Monitor
     let counts = counters.filter_map(|info| Reader::new(&info.payload).varint().ok());
     counts.fold(0, |sum, count| sum.saturating_add(count.max(0) as u64))
 }
-
 
 /// The metrics of one attempt at a bundle. Unless they are committed, they count as attempted only.
 pub(crate) struct Attempted {
@@ -149,7 +149,6 @@ impl Attempted {
         (!is_internal && !info.labels.get(COLLECTION).is_some_and(is_input)).then_some(info)
     }
 }
-
 
 impl Drop for Attempted {
     fn drop(&mut self) {

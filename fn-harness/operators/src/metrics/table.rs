@@ -5,7 +5,6 @@ use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use sponge_coders::{Reader, put_varint};
-use sponge_operator::Item;
 use sponge_proto::pipeline::MonitoringInfo;
 use sponge_proto::urns::{metric, metric_type};
 
@@ -45,7 +44,8 @@ impl MetricTable {
     pub fn own(&self, name: &str) -> u64 {
         let labels = own_counter(JOB, name, 0).labels;
         let find = |urn: &str, kind: &str| self.0.get(&(urn.into(), kind.into(), labels.clone()));
-        let payload = find(metric::USER_COUNTER, metric_type::SUM_INT64).or(find(metric::USER_GAUGE, metric_type::LATEST_INT64));
+        let payload =
+            find(metric::USER_COUNTER, metric_type::SUM_INT64).or(find(metric::USER_GAUGE, metric_type::LATEST_INT64));
         let mut reader = Reader::new(payload.map_or(&[], |payload| payload));
         std::iter::from_fn(|| reader.varint().ok()).last().unwrap_or(0) as u64
     }
@@ -90,5 +90,11 @@ pub(super) fn own_counter(transform: &str, name: &str, count: u64) -> Monitoring
 fn counter(urn: &str, labels: Labels, count: u64) -> MonitoringInfo {
     let mut payload = Vec::new();
     put_varint(&mut payload, count as i64);
-    MonitoringInfo { urn: urn.into(), r#type: metric_type::SUM_INT64.into(), payload: payload.into(), labels, start_time: None }
+    MonitoringInfo {
+        urn: urn.into(),
+        r#type: metric_type::SUM_INT64.into(),
+        payload: payload.into(),
+        labels,
+        start_time: None,
+    }
 }

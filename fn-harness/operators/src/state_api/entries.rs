@@ -5,11 +5,11 @@ use std::sync::Arc;
 use sponge_coders::{DecodeError, ElementCodec, Header, Reader, Shape, iterable};
 use sponge_operator::JobError;
 use sponge_plan::{Delimiter, Function};
+use sponge_state::Entry;
 
-use crate::effect;
 use crate::context::TaskContext;
+use crate::effect;
 use crate::executors::MeteredExecutor;
-use crate::group::single_pane::runs::Entry;
 
 pub(super) async fn encode(
     task: &Arc<TaskContext>,

@@ -6,24 +6,24 @@ mod user_state;
 
 use std::sync::Arc;
 
-use futures_util::{FutureExt, TryFutureExt};
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use sponge_coders::put_timestamp;
 use sponge_coders::time::Millis;
 use sponge_operator::Step;
 use sponge_plan::{Stage, StageKind};
-use sponge_proto::fn_api::{StateGetResponse, StateKey};
 use sponge_proto::fn_api::process_bundle_request::{CacheToken, cache_token};
 use sponge_proto::fn_api::state_key::{MultimapEntriesUserState, Type};
 use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
+use sponge_proto::fn_api::{StateGetResponse, StateKey};
 use sponge_proto::urns::state_key;
 use sponge_sdk_host::StateAccess;
 use sponge_state::{Cell, Page, Refusal, Transaction, position};
 
+use self::side_inputs::SideInputs;
 use crate::context::TaskContext;
 use crate::executors::MeteredExecutor;
-use self::side_inputs::SideInputs;
 
 /// What one attempt at a bundle can read and write.
 pub(crate) struct BundleState {
@@ -38,7 +38,12 @@ pub(crate) struct BundleState {
 
 impl BundleState {
     /// Also returns the tokens under which the SDK may cache what it reads.
-    pub fn new(task: &Arc<TaskContext>, step: &Step, stage: &Arc<Stage>, user: Option<Transaction>) -> (Arc<Self>, Vec<CacheToken>) {
+    pub fn new(
+        task: &Arc<TaskContext>,
+        step: &Step,
+        stage: &Arc<Stage>,
+        user: Option<Transaction>,
+    ) -> (Arc<Self>, Vec<CacheToken>) {
         let sides = SideInputs::new(&task.job, stage);
         let token = |kind, token| CacheToken { r#type: Some(kind), token };
         let of_sides = stage.sides.iter().zip(sides.tokens()).map(|(side, bytes)| {
@@ -48,7 +53,8 @@ impl BundleState {
         let own = user.iter().map(|user| token(cache_token::Type::UserState(Default::default()), user.cache_token()));
         let tokens = of_sides.chain(own).collect();
         let local = task.local_executor(stage.function.environment, step.route.slot).clone();
-        let state = Self { task: task.clone(), local, stage: stage.clone(), user, sides, watermark: step.clocks.watermark };
+        let state =
+            Self { task: task.clone(), local, stage: stage.clone(), user, sides, watermark: step.clocks.watermark };
         (Arc::new(state), tokens)
     }
 
@@ -69,11 +75,17 @@ impl BundleState {
         let key = key.r#type.ok_or("the state key is empty")?;
         let from = match &request {
             Request::Get(get) => &get.continuation_token,
-            Request::Append(_) => return user_state::serve(self.user()?, &key, &request).map(|_| Response::Append(Default::default())),
-            Request::Clear(_) => return user_state::serve(self.user()?, &key, &request).map(|_| Response::Clear(Default::default())),
+            Request::Append(_) => {
+                return user_state::serve(self.user()?, &key, &request).map(|_| Response::Append(Default::default()));
+            }
+            Request::Clear(_) => {
+                return user_state::serve(self.user()?, &key, &request).map(|_| Response::Clear(Default::default()));
+            }
         };
         let Page { data, continuation_token } = match key {
-            Type::Runner(key) if key.key == state_key::FILTER => Page { data: self.user()?.filter()?.into(), ..Page::default() },
+            Type::Runner(key) if key.key == state_key::FILTER => {
+                Page { data: self.user()?.filter()?.into(), ..Page::default() }
+            }
             Type::Runner(key) if key.key == state_key::WATERMARK => {
                 let mut data = Vec::new();
                 put_timestamp(&mut data, self.watermark);

@@ -15,7 +15,9 @@ pub(super) fn serve(state: &Transaction, key: &Type, request: &Request) -> Resul
         Type::BagUserState(at) => (&at.user_state_id, &at.key, &at.window, Part::Bag),
         Type::MultimapUserState(at) => (&at.user_state_id, &at.key, &at.window, Part::MapValues(&at.map_key)),
         Type::MultimapKeysUserState(at) => (&at.user_state_id, &at.key, &at.window, Part::MapKeys),
-        Type::MultimapEntriesUserState(at) if matches!(access, Access::Clear) => (&at.user_state_id, &at.key, &at.window, Part::MapKeys),
+        Type::MultimapEntriesUserState(at) if matches!(access, Access::Clear) => {
+            (&at.user_state_id, &at.key, &at.window, Part::MapKeys)
+        }
         Type::OrderedListUserState(at) => {
             (&at.user_state_id, &at.key, &at.window, Part::List(at.range.map(|range| range.start..range.end)))
         }

@@ -2,8 +2,8 @@
 
 use std::mem::replace;
 
-use sponge_coders::{Batch, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, time};
 use sponge_operator::{Collector, Effects, Health, JobError, Step};
 use sponge_plan::TimerDomain;
 
@@ -15,7 +15,9 @@ pub(super) type Output = (Collector, Effects);
 /// Each key costs round trips in each bundle, so a backlog goes in bundles about as large as it would unsorted.
 const MOST_ROWS: usize = 250_000;
 
-fn swap_output(step: &mut Step, (output, effects): Output) -> Output { (replace(&mut step.output, output), replace(&mut step.effects, effects)) }
+fn swap_output(step: &mut Step, (output, effects): Output) -> Output {
+    (replace(&mut step.output, output), replace(&mut step.effects, effects))
+}
 
 impl Stateful {
     /// The watermark from which a row at this time is due.
@@ -34,8 +36,7 @@ impl Stateful {
         step.counts.replayed += self.early.cancel(&rows, step.clocks.processing, &mut self.waiting, &mut self.state);
         rows.into_iter().for_each(|row| self.waiting.add(row));
 
-        let (watermark, most_rows) =
-            (step.watermark_after, self.task.job.settings.max_bundle_size.min(MOST_ROWS));
+        let (watermark, most_rows) = (step.watermark_after, self.task.job.settings.max_bundle_size.min(MOST_ROWS));
         let before =
             if watermark >= time::END - 1 { time::END } else { watermark.saturating_sub(self.delay.unwrap_or(0)) };
         if self.domains.is_empty() && self.delay.is_none() && self.task.may_speculate() {
@@ -89,7 +90,10 @@ impl Stateful {
         let deadline = step.clocks.processing.saturating_add(self.task.job.stage_budget.as_millis() as Millis);
         let outputs = self.early.release([step.watermark_after, deadline], &mut self.waiting, &mut self.state)?;
         let has_any = !outputs.is_empty();
-        for (output, effects) in outputs { step.output.append(output); step.effects.append(effects); }
+        for (output, effects) in outputs {
+            step.output.append(output);
+            step.effects.append(effects);
+        }
         Ok(has_any)
     }
 }

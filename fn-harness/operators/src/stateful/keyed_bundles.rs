@@ -13,16 +13,18 @@ use sponge_plan::Stage;
 use sponge_sdk_host::{Bundle, BundleError, Event};
 use sponge_state::{UserState, compute};
 
-use crate::lease;
+use super::Fired;
 use crate::context::TaskContext;
 use crate::executors::MeteredExecutor;
-use crate::lease::{Attempt, Sinks, Success};
+use crate::lease;
+use crate::lease::{Attempt, Sinks, Success, unreadable};
 use crate::retries::Failure;
 use crate::state_api::BundleState;
-use super::Fired;
 
 /// Returns the timers that the bundles set or cleared.
-pub(super) async fn run( task: &Arc<TaskContext>, step: &mut Step,
+pub(super) async fn run(
+    task: &Arc<TaskContext>,
+    step: &mut Step,
     stage: &Arc<Stage>,
     state: &UserState,
     executors: &[Arc<MeteredExecutor>],
@@ -60,12 +62,16 @@ pub(super) async fn run( task: &Arc<TaskContext>, step: &mut Step,
     Ok(changes)
 }
 
-async fn follow( task: &Arc<TaskContext>,
+async fn follow(
+    task: &Arc<TaskContext>,
     stage: &Arc<Stage>,
     executor: &Arc<MeteredExecutor>,
-    bundle: Bundle, output: Collector) -> Result<(Collector, Fired, Success), BundleError> {
+    bundle: Bundle,
+    output: Collector,
+) -> Result<(Collector, Fired, Success), BundleError> {
     let mut attempt = Attempt::start(task, executor, WorkKind::Other, bundle);
-    let (mut sinks, mut written) = (Sinks::new(task, stage, output), vec![Vec::new(); stage.function.timer_families.len()]);
+    let (mut sinks, mut written) =
+        (Sinks::new(task, stage, output), vec![Vec::new(); stage.function.timer_families.len()]);
     let outcome = loop {
         match attempt.next().await {
             Event::Data { sink, bytes } => compute(bytes.len(), || sinks.receive(sink, &bytes))?,

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use sponge_coders::{Batch, BatchBuilder, Pane, Reader, Row, Timer, TimerFiring, Window, iterable, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, BatchBuilder, Pane, Reader, Row, Timer, TimerFiring, Window, iterable, time};
 use sponge_operator::{ExecutorId, JobError, Operator, Pending, Scope, Step};
 use sponge_plan::{Stage, TimerDomain};
 use sponge_state::{Charge, DiskError, KeyGroups, LoadError, Tag, Timers, UNEXPECTED, UserState};
@@ -26,11 +26,11 @@ use sponge_store::{Changes, Records};
 use sponge_windows::{Clocks, Strategy};
 use tokio::time::Instant;
 
-use crate::context::{TaskContext, wall_clock};
-use crate::retries::Retries;
 use self::speculation::Speculation;
 use self::waiting::Waiting;
 use self::wind_down::{Firing, LONGEST_PAUSE, Verdict, WindDown};
+use crate::context::{TaskContext, wall_clock};
+use crate::retries::Retries;
 
 /// Timers, each with the index of its family.
 type Fired = Vec<(usize, Timer)>;
@@ -43,12 +43,13 @@ const DAY: Millis = 86_400_000;
 /// The least pause before a timer that waits for something fires again, once the input has ended.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
-pub(crate) struct Stateful { task: Arc<TaskContext>,
+pub(crate) struct Stateful {
+    task: Arc<TaskContext>,
     stage: Arc<Stage>,
     strategy: Strategy,
     domains: Vec<TimerDomain>,
     /// The id of each state, and whether it is a buffer.
-states: Vec<(String, bool)>,
+    states: Vec<(String, bool)>,
     state: UserState,
     timers: Timers,
     wind_down: WindDown,
@@ -69,7 +70,10 @@ states: Vec<(String, bool)>,
 }
 
 impl Stateful {
-    pub fn new(task: Arc<TaskContext>, stage: Arc<Stage>, spec: &sponge_plan::Stateful) -> Self { let space = &task.space().clone(); Self { task,
+    pub fn new(task: Arc<TaskContext>, stage: Arc<Stage>, spec: &sponge_plan::Stateful) -> Self {
+        let space = &task.space().clone();
+        Self {
+            task,
             stage,
             strategy: spec.strategy.clone(),
             domains: spec.timer_domains.clone(),
@@ -204,7 +208,7 @@ impl Stateful {
         let mut changes = self.attempt(step, input, fired).await?;
         self.state.commit()?;
         if step.clocks.watermark == time::END && !fired.is_empty() {
-            self.end_timer_loops( &mut changes).await?;
+            self.end_timer_loops(&mut changes).await?;
         }
 
         let now = wall_clock();
@@ -277,13 +281,16 @@ impl Operator for Stateful {
         }
     }
 
-    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> { if scope == Scope::Everything { self.state.unsave(); self.timers.unsave(); self.waiting.unsave(); }
+    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> {
+        if scope == Scope::Everything {
+            self.state.unsave();
+            self.timers.unsave();
+            self.waiting.unsave();
+        }
         self.timers.save(&self.stage.function.timer_families, changes);
         changes.put(Tag::OpenWindows.then(|_| {}), |out| self.windows.iter().for_each(|window| window.save(out)));
         self.early.save(&mut self.waiting, &mut self.state, changes)
     }
-
-    
 
     fn restore(&mut self, records: &Records, groups: &KeyGroups) -> Result<(), LoadError> {
         for (name, value) in records.iter() {

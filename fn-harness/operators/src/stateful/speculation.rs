@@ -7,8 +7,8 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use sponge_coders::{Batch, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, time};
 use sponge_state::{DiskError, UserState, Writes};
 use sponge_store::Changes;
 
@@ -142,7 +142,12 @@ impl<T> Speculation<T> {
     }
 
     /// Saves a partition as if its uncommitted bundles had not run.
-    pub fn save(&mut self, waiting: &mut Waiting, state: &mut UserState, changes: &mut Changes) -> Result<(), DiskError> {
+    pub fn save(
+        &mut self,
+        waiting: &mut Waiting,
+        state: &mut UserState,
+        changes: &mut Changes,
+    ) -> Result<(), DiskError> {
         waiting.save(self.guesses.iter().flat_map(|guess| &guess.rows), changes);
         state.save_without(self.guesses.iter_mut().map(|guess| &mut guess.writes).collect(), changes)
     }

@@ -1,12 +1,11 @@
 use std::collections::BTreeMap;
 
-use sponge_coders::{Batch, BatchBuilder, Pane, Reader, Row, Timer, TimerFiring, Window, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, BatchBuilder, Pane, Reader, Row, Timer, TimerFiring, Window, time};
 use sponge_plan::TimerDomain;
 use sponge_state::{Access, Cell, KeyGroups, Part, Space, Tag, Timers, UserState};
 use sponge_store::Changes;
 
-use crate::state_api::user_state::serve;
 use super::speculation::Speculation;
 use super::waiting::Waiting;
 
@@ -65,13 +64,18 @@ fn each_key_sees_its_rows_and_timers_in_one_order() {
 /// A DoFn that emits all that its key has seen.
 fn process(rows: &[Batch], state: &UserState) -> Vec<(u8, Vec<u8>)> {
     let rewrite = |row: &Batch| {
- let (transaction, value) = (state.begin(), row.value(0));
- let serve = |access| transaction.serve(Cell { state: "seen", key: row.key(0), window: &[] }, Part::Bag, access).unwrap();
- let had = serve(Access::Read(&[])).data.to_vec();
- if value[0] % 2 == 1 { serve(Access::Clear); }
- serve(Access::Append(value));
- (row.key(0)[0], had)
-}; rows.iter().map(rewrite).collect()
+        let (transaction, value) = (state.begin(), row.value(0));
+        let serve = |access| {
+            transaction.serve(Cell { state: "seen", key: row.key(0), window: &[] }, Part::Bag, access).unwrap()
+        };
+        let had = serve(Access::Read(&[])).data.to_vec();
+        if value[0] % 2 == 1 {
+            serve(Access::Clear);
+        }
+        serve(Access::Append(value));
+        (row.key(0)[0], had)
+    };
+    rows.iter().map(rewrite).collect()
 }
 
 fn by_key(mut output: Vec<(u8, Vec<u8>)>) -> Vec<(u8, Vec<u8>)> {

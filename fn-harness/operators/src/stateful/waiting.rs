@@ -5,9 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
-use sponge_coders::{Batch, DecodeError, Reader, Timer, put_timestamp, time};
 use sponge_coders::time::Millis;
-use sponge_operator::Item;
+use sponge_coders::{Batch, DecodeError, Reader, Timer, put_timestamp, time};
 use sponge_state::{KeyGroups, MAX_PASSED, Tag, Timers};
 use sponge_store::Changes;
 use sponge_windows::Dirty;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use queued::QueuedBatch;
-pub use stored::{Chunk, StoredBatch};
 pub use space::SpilledBytes;
 pub use space::{DiskError, Space};
+pub use stored::{Chunk, StoredBatch};
 pub(crate) use table::Table;
 
 /// The memory of a process.
@@ -44,6 +44,7 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// Changes how many bytes it counts.
     pub fn set(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         self.memory.used.fetch_add(bytes.wrapping_sub(before), Ordering::Relaxed);

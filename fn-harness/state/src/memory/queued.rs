@@ -35,11 +35,11 @@ impl QueuedBatch {
     }
 
     /// The same rows, with a size that two workers agree on.
-pub fn counted_as(self, bytes: usize) -> Self {
-Self { bytes, ..self }
-}
+    pub fn counted_as(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
+    }
 
-/// The given rows.
+    /// The given rows.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let (start, bytes) = (self.rows.start, self.bytes * rows.len() / self.rows());
         Self { stored: self.stored.clone(), rows: start + rows.start..start + rows.end, bytes, born: self.born }

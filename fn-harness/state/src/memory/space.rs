@@ -38,12 +38,14 @@ impl Space {
         Ok(Arc::new(Self { memory, database, folder, serial, written }))
     }
 
+    /// Counts `bytes` against the budget.
     pub fn charge(&self, bytes: usize) -> Charge {
         let mut charge = Charge { memory: self.memory.clone(), bytes: 0 };
         charge.set(bytes);
         charge
     }
 
+    /// Whether the budget is spent.
     pub fn is_short(&self) -> bool {
         self.memory.is_spent()
     }
@@ -63,6 +65,7 @@ impl Space {
         (self.memory.limit / 64).clamp(256 << 10, 128 << 20)
     }
 
+    /// For the records of a snapshot, which go to disk beyond its allowance.
     pub fn changes(&self) -> Changes {
         Changes::bounded(self.allowance(), self.folder.path().into())
     }
@@ -76,6 +79,7 @@ impl Space {
         self.written.swap(0, Ordering::Relaxed)
     }
 
+    /// Names this folder as the place of a failure.
     pub fn error(&self, cause: impl fmt::Display) -> DiskError {
         DiskError(self.folder.path().display().to_string(), cause.to_string())
     }
@@ -110,6 +114,7 @@ impl Space {
         self.keyspace()?.insert(key, value).map_err(|error| self.database_error(error))
     }
 
+    /// Puts `bytes` on disk.
     pub fn write(self: &Arc<Self>, bytes: &[u8]) -> Result<SpilledBytes, DiskError> {
         let blob = SpilledBytes { space: self.clone(), serial: self.serial(), len: bytes.len() };
         match blob.file() {
@@ -125,6 +130,7 @@ impl Space {
 
 /// Bytes on disk, until it is dropped.
 pub struct SpilledBytes {
+    /// Where they are.
     pub space: Arc<Space>,
     serial: u64,
     len: usize,
@@ -135,6 +141,7 @@ impl SpilledBytes {
         (self.len >= FILE_BYTES).then(|| self.space.folder.path().join(self.serial.to_string()))
     }
 
+    /// Reads them back.
     pub fn read(&self) -> Result<Vec<u8>, DiskError> {
         let space = &self.space;
         let bytes = match self.file() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sponge_coders::{Attachment, Batch};
 
-use super::{SpilledBytes, Charge, DiskError, Space};
+use super::{Charge, DiskError, Space, SpilledBytes};
 
 /// A batch at rest. Clones share it.
 #[derive(Debug, Clone)]
@@ -18,11 +18,13 @@ enum Place {
 }
 
 impl StoredBatch {
+    /// In memory, even if that is short.
     pub fn in_memory(batch: Batch, space: &Space) -> Self {
         let charge = space.charge(batch.bytes());
         Self(Arc::new(Place::Memory(batch, charge)))
     }
 
+    /// On disk, even if there is room in memory.
     pub fn on_disk(batch: &Batch, space: &Arc<Space>) -> Result<Self, DiskError> {
         let (blob, attachments) = (space.write(&batch.to_ipc())?, batch.attachments().to_vec());
         Ok(Self(Arc::new(Place::Disk { blob, attachments, len: batch.len(), bytes: batch.bytes() })))
@@ -34,20 +36,22 @@ impl StoredBatch {
     }
 
     /// What its rows refer to.
-pub fn attachments(&self) -> &[Attachment] {
-match &*self.0 {
-Place::Memory(batch, _) => batch.attachments(),
-Place::Disk { attachments, .. } => attachments,
-}
-}
+    pub fn attachments(&self) -> &[Attachment] {
+        match &*self.0 {
+            Place::Memory(batch, _) => batch.attachments(),
+            Place::Disk { attachments, .. } => attachments,
+        }
+    }
 
-pub fn rows(&self) -> usize {
+    /// The number of its rows.
+    pub fn rows(&self) -> usize {
         match &*self.0 {
             Place::Memory(batch, _) => batch.len(),
             Place::Disk { len, .. } => *len,
         }
     }
 
+    /// Its size in memory.
     pub fn bytes(&self) -> usize {
         match &*self.0 {
             Place::Memory(batch, _) => batch.bytes(),
@@ -60,6 +64,7 @@ pub fn rows(&self) -> usize {
         if let Place::Memory(batch, _) = &*self.0 { Some(batch) } else { None }
     }
 
+    /// The batch, from wherever it is.
     pub fn read(&self) -> Result<Batch, DiskError> {
         match &*self.0 {
             Place::Memory(batch, _) => Ok(batch.clone()),
@@ -73,7 +78,9 @@ pub fn rows(&self) -> usize {
 /// Bytes at rest.
 #[derive(Debug)]
 pub enum Chunk {
+    /// In memory.
     Memory(Bytes, #[allow(dead_code, reason = "it counts until it is dropped")] Charge),
+    /// On disk.
     Disk(SpilledBytes),
 }
 
@@ -86,6 +93,7 @@ impl Chunk {
         }
     }
 
+    /// The bytes, from wherever they are.
     pub fn read(&self) -> Result<Bytes, DiskError> {
         match self {
             Self::Memory(bytes, _) => Ok(bytes.clone()),

@@ -19,12 +19,13 @@ const LEAST_TO_PRUNE: usize = 1024;
 #[derive(Debug, Clone, Copy)]
 pub struct FiredKey {
     /// Of the key.
-pub hash: u64,
-/// When the window of the pane expires.
-pub expiry: Millis,
+    pub hash: u64,
+    /// When the window of the pane expires.
+    pub expiry: Millis,
 }
 
 impl FiredKey {
+    /// For an encoded key.
     pub fn new(key: &[u8], expiry: Millis) -> Self {
         Self { hash: xxhash_rust::xxh3::xxh3_64(key), expiry }
     }

@@ -18,7 +18,7 @@ pub use self::group_keys::FiredKey;
 use self::group_keys::{GroupKeys, Source};
 pub use self::snapshot::Snapshot;
 use crate::cache::{fresh_token, spellings};
-use crate::memory::{DiskError, StoredBatch, Space};
+use crate::memory::{DiskError, Space, StoredBatch};
 use crate::records::{LoadError, Tag, UNEXPECTED, put_index};
 
 /// Windows that have expired stay for late elements, as long as the side input has no more than this in all.
@@ -59,18 +59,22 @@ struct Inner {
     group_keys: Option<GroupKeys>,
 }
 
+/// One worker's copy of a side input.
 pub struct SideInput {
+    /// How its windows are encoded.
     pub codec: WindowCodec,
     strategy: Strategy,
     /// Whether a window is ready with its first pane.
     early: bool,
     /// Whether readers get its elements in the order of their bytes.
     sorted: bool,
+    /// Where its contents are kept.
     pub space: Arc<Space>,
     inner: Mutex<Inner>,
 }
 
 impl SideInput {
+    /// With no contents, at the start of time.
     pub fn new(strategy: Strategy, codec: WindowCodec, bounded: bool, space: Arc<Space>) -> Self {
         let (windows, spelled, dirty, expired, lookback) = Default::default();
         let inner = Inner {
@@ -91,6 +95,7 @@ impl SideInput {
         Self { codec, early, sorted: false, strategy, space, inner: Mutex::new(inner) }
     }
 
+    /// Says whether readers get its elements in the order of their bytes.
     pub fn sorted(self, sorted: bool) -> Self {
         Self { sorted, ..self }
     }
@@ -107,10 +112,12 @@ impl SideInput {
         group_keys.iter_mut().for_each(|keys| keys.add(fired, *watermark));
     }
 
+    /// What [`Self::on_fired`] has been told, for a checkpoint.
     pub fn save_group_keys(&self) -> Bytes {
         self.inner.lock().group_keys.as_ref().map(GroupKeys::save).unwrap_or_default()
     }
 
+    /// Reads what [`Self::save_group_keys`] has written.
     pub fn load_group_keys(&self, saved: &[u8]) -> Result<(), DecodeError> {
         if let Some(keys) = &mut self.inner.lock().group_keys {
             *keys = GroupKeys::load(saved)?;
@@ -136,6 +143,7 @@ impl SideInput {
         }
     }
 
+    /// Adds elements to a window.
     pub fn append(&self, window: &Window, batch: Batch) -> Result<(), DiskError> {
         let batch = StoredBatch::new(batch, &self.space)?;
         self.change(window, |contents| {
@@ -145,8 +153,10 @@ impl SideInput {
         Ok(())
     }
 
+    /// Makes `batches` all that a window has.
     pub fn replace(&self, window: &Window, batches: Vec<Batch>) -> Result<(), DiskError> {
-        let batches = batches.into_iter().map(|batch| StoredBatch::new(batch, &self.space)).collect::<Result<Vec<_>, _>>()?;
+        let batches =
+            batches.into_iter().map(|batch| StoredBatch::new(batch, &self.space)).collect::<Result<Vec<_>, _>>()?;
         self.change(window, |contents| {
             contents.bytes = batches.iter().map(StoredBatch::bytes).sum();
             (contents.batches, contents.saved.1) = (batches, 0);
@@ -192,19 +202,19 @@ impl SideInput {
 
     /// Takes note that an SDK has mapped the window `main` to `side`.
     pub fn on_mapped(&self, main: &Window, side: &Window) {
-self.extend_lookback(main.max_timestamp().saturating_sub(side.max_timestamp()));
-}
+        self.extend_lookback(main.max_timestamp().saturating_sub(side.max_timestamp()));
+    }
 
-/// How much earlier than a main window its window has been seen to end; `None` before one was mapped.
-pub fn lookback(&self) -> Option<Millis> {
-self.inner.lock().lookback
-}
+    /// How much earlier than a main window its window has been seen to end; `None` before one was mapped.
+    pub fn lookback(&self) -> Option<Millis> {
+        self.inner.lock().lookback
+    }
 
-/// Takes note of what has been seen, here or by another worker.
-pub fn extend_lookback(&self, seen: Millis) {
-let lookback = &mut self.inner.lock().lookback;
-*lookback = Some(seen.max(lookback.unwrap_or(0)));
-}
+    /// Takes note of what has been seen, here or by another worker.
+    pub fn extend_lookback(&self, seen: Millis) {
+        let lookback = &mut self.inner.lock().lookback;
+        *lookback = Some(seen.max(lookback.unwrap_or(0)));
+    }
 
     /// Drops the windows that only main windows from before `expiry_time` map to, as far as it needs the room.
     pub fn expire(&self, expiry_time: Millis) {
@@ -234,23 +244,25 @@ let lookback = &mut self.inner.lock().lookback;
     }
 
     /// Moves its watermark, unless that is further already.
-pub fn advance(&self, watermark: Millis) {
-let mut inner = self.inner.lock();
-if watermark > inner.watermark {
-inner.watermark = watermark;
-inner.revision += 1;
-}
-}
+    pub fn advance(&self, watermark: Millis) {
+        let mut inner = self.inner.lock();
+        if watermark > inner.watermark {
+            inner.watermark = watermark;
+            inner.revision += 1;
+        }
+    }
 
     /// Grows whenever a window may have become ready.
     pub fn revision(&self) -> u64 {
         self.inner.lock().revision
     }
 
+    /// Whether it will never change again.
     pub fn is_complete(&self) -> bool {
         self.inner.lock().watermark == time::END
     }
 
+    /// Whether a bundle may read this window.
     pub fn is_ready(&self, window: &Window) -> bool {
         let inner = self.inner.lock();
         let fired_by =
@@ -259,15 +271,16 @@ inner.revision += 1;
     }
 
     /// Has the next [`Self::save`] write all of it.
-pub fn unsave(&self) {
-let inner = &mut *self.inner.lock();
-(inner.dirty, inner.expired) = (Dirty::default(), None);
-for contents in inner.windows.values_mut() {
-contents.saved = (0, 0);
-}
-}
+    pub fn unsave(&self) {
+        let inner = &mut *self.inner.lock();
+        (inner.dirty, inner.expired) = (Dirty::default(), None);
+        for contents in inner.windows.values_mut() {
+            contents.saved = (0, 0);
+        }
+    }
 
-pub fn save(&self, changes: &mut Changes) -> Result<(), DiskError> {
+    /// Writes what has changed since the last call or, the first time, all of it.
+    pub fn save(&self, changes: &mut Changes) -> Result<(), DiskError> {
         let inner = &mut *self.inner.lock();
         changes.append(inner.expired.replace(Changes::default()).unwrap_or_default());
         for window in inner.dirty.take(|| inner.windows.keys().cloned()) {
@@ -291,6 +304,7 @@ pub fn save(&self, changes: &mut Changes) -> Result<(), DiskError> {
         Ok(())
     }
 
+    /// Takes in one record of [`Self::save`].
     pub fn load(&self, tag: Tag, name: &mut Reader<'_>, value: &mut Reader<'_>) -> Result<(), LoadError> {
         let window = Window::load(name)?;
         match tag {
@@ -309,6 +323,7 @@ pub fn save(&self, changes: &mut Changes) -> Result<(), DiskError> {
         Ok(())
     }
 
+    /// What an SDK may cache its contents under. It changes when they do.
     pub fn cache_token(&self) -> Bytes {
         self.inner.lock().token.clone()
     }

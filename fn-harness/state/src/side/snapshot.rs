@@ -4,13 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use sponge_coders::{Batch, BatchBuilder, iterable};
 
-use crate::memory::{Charge, DiskError, StoredBatch, Space, Table};
-use crate::page::{Page, page};
 use crate::blocking::compute;
+use crate::memory::{Charge, DiskError, Space, StoredBatch, Table};
+use crate::page::{Page, page};
 
 /// About what an index in memory takes for a key, and for a value.
 const INDEX_BYTES: (usize, usize) = (100, 8);
 
+/// It does not change, whatever is added to its side input.
 pub struct Snapshot {
     batches: Vec<StoredBatch>,
     space: Arc<Space>,
@@ -147,6 +148,7 @@ impl Snapshot {
         index.as_ref().map_err(Clone::clone)
     }
 
+    /// The page of all elements that begins at `from`.
     pub fn elements(&self, from: usize) -> Result<Page, DiskError> {
         page(from..self.batches.len(), |position, out| {
             let batch = self.batches[position].read()?;
@@ -158,12 +160,14 @@ impl Snapshot {
         })
     }
 
+    /// The same for the values of one key.
     pub fn values(&self, key: &[u8], from: usize) -> Result<Page, DiskError> {
         let index = self.index()?;
         let Some(number) = index.number(key)? else { return Ok(Page::default()) };
         page(from..index.count(number), |position, out| index.write(number, Some(position), out))
     }
 
+    /// The same for the keys, each perhaps with its values.
     pub fn keys(&self, from: usize, with_values: bool) -> Result<Page, DiskError> {
         let index = self.index()?;
         page(from..index.len, |number, out| {

@@ -4,8 +4,8 @@
 use sponge_coders::{DecodeError, Reader, put_prefixed, put_varint};
 
 use super::{Bag, Inner, Span, UserState};
-use crate::memory::{DiskError, Table};
 use crate::blocking::compute;
+use crate::memory::{DiskError, Table};
 
 /// The bags that are brought back at a time to be forgotten.
 const AT_A_TIME: usize = 1024;

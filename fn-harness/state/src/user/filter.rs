@@ -6,8 +6,8 @@ use sponge_coders::{DecodeError, Reader};
 
 use super::Transaction;
 use super::disk::Disk;
-use crate::page::Refusal;
 use crate::blocking::compute;
+use crate::page::Refusal;
 
 /// This leaves room for the bags that the worker adds before it asks again.
 const BYTES_FOR_A_BAG: usize = 4;

@@ -24,8 +24,8 @@ use self::disk::{Disk, SpilledPages};
 pub use self::summary::Summary;
 pub use self::suspended::Writes;
 use crate::cache::{fresh_token, spellings};
-use crate::page::{PAGE_BYTES, Page, Refusal, page, position};
 use crate::memory::{Charge, DiskError, Space};
+use crate::page::{PAGE_BYTES, Page, Refusal, page, position};
 
 /// A page of a bag takes no more once it has this much. A checkpoint rewrites whole pages.
 const BAG_PAGE_BYTES: usize = 16 << 10;
@@ -114,6 +114,7 @@ struct Inner {
     weight: usize,
 }
 
+/// The bags, maps and lists of all keys of one partition.
 pub struct UserState {
     inner: Arc<Mutex<Inner>>,
     token: Bytes,
@@ -121,6 +122,7 @@ pub struct UserState {
 }
 
 impl UserState {
+    /// With nothing in it.
     pub fn new(space: &Arc<Space>) -> Self {
         let (windows, disk, undo, fence, touched, pending, weight) = Default::default();
         let inner = Inner { windows, disk, undo, fence, touched, pending, space: space.clone(), weight };
@@ -132,11 +134,13 @@ impl UserState {
         Transaction { inner: self.inner.clone(), fence: self.inner.lock().fence, token: self.token.clone() }
     }
 
+    /// Ends the transaction, and keeps its writes.
     pub fn commit(&mut self) -> Result<(), DiskError> {
         let writes = self.suspend();
         self.settle(writes)
     }
 
+    /// Ends the transaction, and undoes its writes.
     pub fn roll_back(&mut self) {
         let writes = self.suspend();
         self.revoke(writes);
@@ -147,6 +151,7 @@ impl UserState {
         self.token = fresh_token();
     }
 
+    /// Drops all state of a window that has expired.
     pub fn forget(&mut self, window: &Window) -> Result<(), DiskError> {
         let mut inner = self.inner.lock();
         for spelling in spellings(window).into_iter().map(Bytes::from) {
@@ -173,10 +178,12 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    /// What an SDK may cache the state under.
     pub fn cache_token(&self) -> Bytes {
         self.token.clone()
     }
 
+    /// Whether no key has any state.
     pub fn is_blank(&self) -> bool {
         let inner = self.inner.lock();
         inner.windows.values().all(Cells::is_empty) && inner.disk.as_ref().is_none_or(Disk::is_empty)
@@ -198,24 +205,24 @@ impl Transaction {
     }
 
     /// Answers a request. The answer to a write is empty.
-pub fn serve(&self, at: Cell<'_>, part: Part<'_>, access: Access<'_>) -> Result<Page, Refusal> {
-let (inner, prefix) = (&mut *self.lock()?, cell(at.state, at.key));
-match (part, access) {
-(Part::Bag, _) => inner.bag(at.window, prefix, access),
-(Part::MapValues(map_key), _) => inner.bag(at.window, [&prefix, map_key].concat(), access),
-(Part::MapKeys, _) => inner.range(at.window, starting_with(&prefix), access, |_, key, _, out| {
-out.extend_from_slice(&key[prefix.len()..]);
-Ok(())
-}),
-(Part::List(_), Access::Append(entries)) => inner.insert_ordered(at.window, &prefix, entries),
-(Part::List(range), _) => {
-let span = range.map_or(starting_with(&prefix), |range| {
-ordered(&prefix, range.start)..ordered(&prefix, range.end.max(range.start))
-});
-inner.range(at.window, span, access, |inner, _, bag, out| inner.read_all(bag, out))
-}
-}
-}
+    pub fn serve(&self, at: Cell<'_>, part: Part<'_>, access: Access<'_>) -> Result<Page, Refusal> {
+        let (inner, prefix) = (&mut *self.lock()?, cell(at.state, at.key));
+        match (part, access) {
+            (Part::Bag, _) => inner.bag(at.window, prefix, access),
+            (Part::MapValues(map_key), _) => inner.bag(at.window, [&prefix, map_key].concat(), access),
+            (Part::MapKeys, _) => inner.range(at.window, starting_with(&prefix), access, |_, key, _, out| {
+                out.extend_from_slice(&key[prefix.len()..]);
+                Ok(())
+            }),
+            (Part::List(_), Access::Append(entries)) => inner.insert_ordered(at.window, &prefix, entries),
+            (Part::List(range), _) => {
+                let span = range.map_or(starting_with(&prefix), |range| {
+                    ordered(&prefix, range.start)..ordered(&prefix, range.end.max(range.start))
+                });
+                inner.range(at.window, span, access, |inner, _, bag, out| inner.read_all(bag, out))
+            }
+        }
+    }
 }
 
 /// The key of a bag, which also starts those of a multimap's or a list's bags.
@@ -263,14 +270,14 @@ impl Inner {
         self.recall(window, &key)?;
         let bag = self.windows.get(window).and_then(|cells| cells.get(&key));
         match (access, bag) {
-(Access::Read(_), None) => {}
-(Access::Read(token), Some(bag)) => {
-return Ok(page(position(token)..bag.len(), |page, out| self.read(bag, page, out))?);
-}
-(Access::Append(data), _) => self.append(window, key, data),
-(Access::Clear, _) => self.clear_bag(window, key),
-}
-Ok(Page::default())
+            (Access::Read(_), None) => {}
+            (Access::Read(token), Some(bag)) => {
+                return Ok(page(position(token)..bag.len(), |page, out| self.read(bag, page, out))?);
+            }
+            (Access::Append(data), _) => self.append(window, key, data),
+            (Access::Clear, _) => self.clear_bag(window, key),
+        }
+        Ok(Page::default())
     }
 
     fn clear_bag(&mut self, window: &[u8], key: Vec<u8>) {
@@ -287,7 +294,9 @@ Ok(Page::default())
         access: Access<'_>,
         write: impl Fn(&Self, &[u8], &Bag, &mut Vec<u8>) -> Result<(), DiskError>,
     ) -> Result<Page, Refusal> {
-        let from = match access { Access::Read(token) => token, Access::Clear => return self.clear(window, span),
+        let from = match access {
+            Access::Read(token) => token,
+            Access::Clear => return self.clear(window, span),
             Access::Append(_) => return Err("nothing can be appended to the keys of a multimap".into()),
         };
         let mut data = Vec::new();

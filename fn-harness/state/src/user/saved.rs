@@ -4,9 +4,9 @@ use bytes::Bytes;
 use sponge_coders::{Reader, put_prefixed};
 use sponge_store::Changes;
 
-use super::{BAG_BYTES, Bag, Inner, UserState, Undo};
-use crate::memory::DiskError;
+use super::{BAG_BYTES, Bag, Inner, Undo, UserState};
 use crate::key_groups::KeyGroups;
+use crate::memory::DiskError;
 use crate::records::{LoadError, Tag, put_index};
 
 /// For each bag that has changed, its first page that has, and the most pages that a checkpoint may have of it.
@@ -72,6 +72,7 @@ impl Inner {
 }
 
 impl UserState {
+    /// Writes the pages that have changed since the last call or, the first time, all of them.
     pub fn save(&mut self, changes: &mut Changes) -> Result<(), DiskError> {
         let inner = &mut *self.inner.lock();
         if inner.touched.is_none() {

@@ -4,11 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sponge_coders::Window;
 
-
 use super::{BAG_PAGE_BYTES, UserState, cell, starting_with};
-use crate::memory::DiskError;
 use crate::cache::spellings;
+use crate::memory::DiskError;
 
+/// What can be said of state without decoding it.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Summary {
     /// About its size.
@@ -21,7 +21,7 @@ pub struct Summary {
 
 impl UserState {
     /// `states` has the id of each state, and whether it is a buffer.
-pub fn summary(&self, states: &[(String, bool)], key: &[u8], window: &Window) -> Result<Summary, DiskError> {
+    pub fn summary(&self, states: &[(String, bool)], key: &[u8], window: &Window) -> Result<Summary, DiskError> {
         let (mut inner, mut summary, mut hasher) = (self.inner.lock(), Summary::default(), DefaultHasher::new());
         for spelling in spellings(window) {
             for (id, is_buffer) in states {

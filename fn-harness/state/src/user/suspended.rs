@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use sponge_store::Changes;
 
-use super::{Inner, UserState, Undo};
-use crate::memory::DiskError;
+use super::{Inner, Undo, UserState};
 use crate::cache::fresh_token;
+use crate::memory::DiskError;
 
 /// An undo log. While there is one, no bag may go to disk.
 #[derive(Default)]

@@ -3,7 +3,7 @@ use sponge_store::Changes;
 
 use super::*;
 use crate::key_groups::KeyGroups;
-use crate::records::{Tag};
+use crate::records::Tag;
 
 /// With every other seed, all state goes to disk after each bundle.
 fn budget(seed: u64) -> usize {
@@ -29,20 +29,21 @@ fn read(transaction: &Transaction, key: u8, part: &Part<'_>) -> Vec<u8> {
 #[test]
 fn only_committed_writes_last_and_reach_a_checkpoint() {
     for seed in 0..30 {
-        let (mut rng, mut store) = (fastrand::Rng::with_seed(seed), UserState::new(&Space::temporary(budget(seed)).unwrap()));
+        let (mut rng, mut store) =
+            (fastrand::Rng::with_seed(seed), UserState::new(&Space::temporary(budget(seed)).unwrap()));
         let (mut committed, mut checkpoint) = (vec![Vec::<u8>::new(); 3], BTreeMap::new());
         for _ in 0..10 {
             let (transaction, mut written) = (store.begin(), committed.clone());
             for _ in 0..rng.usize(..8) {
                 let key = rng.u8(..3);
                 if rng.u8(..4) == 0 {
-written[key as usize].clear();
-transaction.serve(at(&[key]), Part::Bag, Access::Clear).unwrap();
-} else {
-let data = vec![rng.u8(..); if rng.u8(..8) == 0 { PAGE_BYTES } else { 3 }];
-written[key as usize].extend(&data);
-transaction.serve(at(&[key]), Part::Bag, Access::Append(&data)).unwrap();
-}
+                    written[key as usize].clear();
+                    transaction.serve(at(&[key]), Part::Bag, Access::Clear).unwrap();
+                } else {
+                    let data = vec![rng.u8(..); if rng.u8(..8) == 0 { PAGE_BYTES } else { 3 }];
+                    written[key as usize].extend(&data);
+                    transaction.serve(at(&[key]), Part::Bag, Access::Append(&data)).unwrap();
+                }
             }
             if rng.bool() {
                 store.commit().unwrap();
@@ -52,7 +53,10 @@ transaction.serve(at(&[key]), Part::Bag, Access::Append(&data)).unwrap();
                 assert_ne!(store.begin().cache_token(), transaction.cache_token());
             }
             store.keep_budget().unwrap();
-            assert!(transaction.serve(at(&[0]), Part::Bag, Access::Append(&[1])).is_err(), "a finished attempt can still write");
+            assert!(
+                transaction.serve(at(&[0]), Part::Bag, Access::Append(&[1])).is_err(),
+                "a finished attempt can still write"
+            );
             assert!((0..3).all(|key| read(&store.begin(), key, &Part::Bag) == committed[key as usize]), "seed {seed}");
             if rng.u8(..3) == 0 {
                 let (mut before, mut changes) = (Changes::default(), Changes::default());

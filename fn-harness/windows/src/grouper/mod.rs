@@ -221,8 +221,8 @@ impl Grouper {
 
     /// The watermark, processing time and synchronized time from which [`Self::fire`] has something to do.
     pub fn wake_at(&self) -> Clocks {
-let [watermark, processing, synchronized] = self.cells.agenda.wake_at();
-Clocks { watermark, processing, synchronized }
+        let [watermark, processing, synchronized] = self.cells.agenda.wake_at();
+        Clocks { watermark, processing, synchronized }
     }
 
     /// Takes the number of values that were dropped as late.

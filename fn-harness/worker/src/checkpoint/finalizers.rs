@@ -16,7 +16,10 @@ use tokio_util::sync::CancellationToken;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A committed bundle that has asked to be finalized.
-pub(crate) struct Unfinalized { pub task: Arc<TaskContext>, pub finalize: Finalizer }
+pub(crate) struct Unfinalized {
+    pub task: Arc<TaskContext>,
+    pub finalize: Finalizer,
+}
 
 #[derive(Default)]
 pub(crate) struct Finalizers {
@@ -26,7 +29,8 @@ pub(crate) struct Finalizers {
 }
 
 impl Finalizers {
-    pub fn start(&mut self, Unfinalized { task, finalize }: Unfinalized) { let done = CancellationToken::new();
+    pub fn start(&mut self, Unfinalized { task, finalize }: Unfinalized) {
+        let done = CancellationToken::new();
         let before = if task.plan.is_splittable() { self.latest.insert(task.id, done.clone()) } else { None };
         self.running.spawn(async move {
             let turn = done.drop_guard();
@@ -42,7 +46,7 @@ impl Finalizers {
     }
 
     /// Whether no callback is running.
-pub fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use sponge_coders::{BatchBuilder, Reader, put_prefixed, put_timestamp};
 use sponge_operator::{Item, Queued};
-use sponge_state::{Chunk, DiskError, LoadError, PagedGroup, PagedGroups, Space, StoredBatch, blocking, compute, put_index};
+use sponge_state::{
+    Chunk, DiskError, LoadError, PagedGroup, PagedGroups, Space, StoredBatch, blocking, compute, put_index,
+};
 use sponge_store::{Changes, Records, Sorted};
 
 /// The first byte of a value. These numbers are a stored format.
@@ -68,13 +69,7 @@ pub(crate) struct QueueLoader {
 }
 
 impl QueueLoader {
-    pub fn load(
-        &mut self,
-        records: &Records,
-        
-        all: &PagedGroups,
-        space: &Arc<Space>,
-    ) -> Result<(), LoadError> {
+    pub fn load(&mut self, records: &Records, all: &PagedGroups, space: &Arc<Space>) -> Result<(), LoadError> {
         for (_, value) in records.iter() {
             let (reader, mut builder) = (&mut Reader::new(value), BatchBuilder::default());
             if reader.byte()? == PAGE {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use sponge_operator::{Item, JobError, Operator, Queued, Scope};
+use sponge_operator::{JobError, Operator, Queued, Scope};
 use sponge_proto::control;
 use sponge_state::{DiskError, Space, blocking, compute};
 use sponge_store::{Parts, Records, Sorted, StoreError};
@@ -25,7 +25,9 @@ pub(crate) fn save_operator(operator: &mut dyn Operator, scope: Scope, space: &S
 
 /// Reads them a part at a time.
 pub(crate) fn read_parts(mut sorted: Sorted, space: Arc<Space>) -> impl Iterator<Item = Result<Records, DiskError>> {
-    std::iter::from_fn(move || compute(sorted.effort(), || sorted.next()).map(|part| part.map_err(|error| space.error(error))))
+    std::iter::from_fn(move || {
+        compute(sorted.effort(), || sorted.next()).map(|part| part.map_err(|error| space.error(error)))
+    })
 }
 
 fn as_stream(sorted: Sorted, space: Arc<Space>) -> Parts {

@@ -23,9 +23,9 @@ use sponge_proto::control::{PartitionSnapshot, TaskSnapshot};
 use sponge_state::{DiskError, KeyGroups};
 use tokio::task::JoinSet;
 
+use super::records::{HeldRecords, save_operator};
 use crate::dispatch::Steps;
 use crate::flow::{Dataflow, PartitionId, Routing, Task};
-use super::records::{HeldRecords, save_operator};
 
 /// An operator, back from writing out its state.
 pub(crate) struct Saved {
@@ -55,7 +55,16 @@ fn is_saved_here(flow: &Dataflow, task: &Task) -> bool {
 impl Snapshot {
     pub fn begin(id: u64, flow: &mut Dataflow, steps: &Steps, held: Arc<HeldRecords>) -> Self {
         let (tasks, queues, awaited, saving, barriers) = Default::default();
-        let mut snapshot = Self { id, tasks, queues, awaited, saving, barriers, held, span: tracing::debug_span!("snapshot", checkpoint = id) };
+        let mut snapshot = Self {
+            id,
+            tasks,
+            queues,
+            awaited,
+            saving,
+            barriers,
+            held,
+            span: tracing::debug_span!("snapshot", checkpoint = id),
+        };
         flow.peers.exchange.broadcast(&Signal::CheckpointBegun(id));
         flow.in_flight = Some(Default::default());
         flow.job.metrics.begin_checkpoint();
@@ -78,7 +87,8 @@ impl Snapshot {
         let task = flow.task(id);
         let key_groups = |it: &crate::flow::Partition| it.key_groups().map(KeyGroups::to_bytes).unwrap_or_default();
         let partitions = task.partitions().iter().filter(|_| is_saved_here(flow, task));
-        let partitions = Vec::from_iter(partitions.map(|it| PartitionSnapshot { key_groups: key_groups(it), ..Default::default() }));
+        let partitions =
+            Vec::from_iter(partitions.map(|it| PartitionSnapshot { key_groups: key_groups(it), ..Default::default() }));
         let (count, has_state) = (partitions.len(), task.has_live_state());
         self.tasks.push(TaskSnapshot {
             input_watermark: task.plan().input.map_or(time::MIN, |_| flow.tracker().channel(id)),
@@ -155,7 +165,9 @@ impl Snapshot {
             self.queues.entry(partition).or_default().push(item);
         }
         for (partition, items) in self.queues {
-            if let Some(saved) = self.tasks[partition.task].partitions.get_mut(partition.index).filter(|_| !items.is_empty()) {
+            if let Some(saved) =
+                self.tasks[partition.task].partitions.get_mut(partition.index).filter(|_| !items.is_empty())
+            {
                 saved.queue = Some(self.held.offer_queue(items, &flow.job.space)?);
             }
         }

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use sponge_exchange::Signal;
-use sponge_operator::Item;
 use sponge_plan::{EnvironmentId, TaskId};
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::Idle;
 
-use crate::flow::{Dataflow, PartitionId};
 use super::slot_pool::SlotPool;
+use crate::flow::{Dataflow, PartitionId};
 
 /// The most that is lent at once.
 const LOAN_BYTES: usize = 4 << 20;
@@ -43,7 +42,8 @@ impl Lending {
         for (served, &borrower) in borrowers.iter().enumerate() {
             let queue = flow.partition(id).queue();
             // A large group is not worth its way over the network.
-            let portable = queue.items().take_while(|item| item.batch.attachments().is_empty()).map(|item| item.batch.rows());
+            let portable =
+                queue.items().take_while(|item| item.batch.attachments().is_empty()).map(|item| item.batch.rows());
             let elements = queue.elements().div_ceil(borrowers.len() - served).min(portable.sum());
             if elements == 0 {
                 return;

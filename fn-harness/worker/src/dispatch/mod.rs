@@ -13,13 +13,13 @@ use sponge_operator::{Collector, Health, SplitOff, Step, StepRoute, WorkKind};
 use sponge_plan::TaskId;
 use tokio::time::Instant;
 
-use crate::flow::{Dataflow, Extent, Now, PacedBundle, PartitionId, Routing, Task};
-use crate::tenants::Tenant;
 use self::lending::Lending;
 use self::offload::{Offload, StepPlan};
 use self::priority::{Priorities, train_length};
 use self::slot_pool::{Allocation, SlotPool};
 use self::steps::{StepId, Work};
+use crate::flow::{Dataflow, Extent, Now, PacedBundle, PartitionId, Routing, Task};
+use crate::tenants::Tenant;
 
 pub(crate) use self::steps::{Finished, OpenStep, StepNews, Steps};
 
@@ -69,7 +69,8 @@ impl Dispatcher {
 
     /// Starts what can start. Returns when to come back, if that is before the next commit.
     pub fn dispatch(&mut self, flow: &mut Dataflow, now: Now, admission: &Admission<'_>) -> Option<Instant> {
-        let mut candidates = Vec::from_iter(flow.active().filter(|task| (admission.allows)(task)).map(|task| task.context.id));
+        let mut candidates =
+            Vec::from_iter(flow.active().filter(|task| (admission.allows)(task)).map(|task| task.context.id));
         if flow.job.lockstep {
             let first = candidates.iter().copied().find(|&id| !flow.task(id).plan().is_source());
             candidates.retain(|&id| Some(id) == first || flow.task(id).plan().is_source());
@@ -155,13 +156,15 @@ impl Dispatcher {
         let Some(taken) = task.partition_mut(id.index).begin_step(&context, limits, channel, overlaps) else { return };
         task.activity.on_start();
 
-        let mut step = Step::new(clocks, taken.watermark_after, Collector::new(task.outputs.clone(), context.space().clone()));
+        let mut step =
+            Step::new(clocks, taken.watermark_after, Collector::new(task.outputs.clone(), context.space().clone()));
         let slot = if let Allocation::Bulk(_, slot) = allocation { slot } else { id.index };
         step.route = StepRoute { slot, executors: executors.iter().map(|it| it.id).collect(), kind, is_source_alone };
         step.health = task.health;
 
         let (started, input) = (Instant::now(), taken.input);
-        let born = input.iter().map(|item| item.batch.born).min().filter(|_| !context.plan.is_source()).unwrap_or(started);
+        let born =
+            input.iter().map(|item| item.batch.born).min().filter(|_| !context.plan.is_source()).unwrap_or(started);
         let mut extent = if kind == WorkKind::Other { Extent::default() } else { Extent::of(input.iter()) };
         extent.is_portion = taken.elements == most_elements && flow.partition(id).queue().has_input();
         let is_here = !executors.iter().any(|it| it.is_function);
@@ -188,9 +191,12 @@ impl Dispatcher {
     /// Where an executor is left idle, asks a bounded bundle that has run for a while to give up half of its work.
     fn share_work(&mut self, flow: &Dataflow, now: Instant, is_leaving: bool) -> Option<Instant> {
         let can_share = |open: &&mut OpenStep| {
-            let (Allocation::Bulk(environment, _), task) = (open.allocation, flow.task(open.partition.task)) else { return false };
+            let (Allocation::Bulk(environment, _), task) = (open.allocation, flow.task(open.partition.task)) else {
+                return false;
+            };
             let is_wanted_elsewhere = || task.layout.may_lend() && self.lending.idle_in(environment).next().is_some();
-            let is_wanted = || task.backlog().0 == 0 && (self.slots.any(environment).is_some() || is_wanted_elsewhere());
+            let is_wanted =
+                || task.backlog().0 == 0 && (self.slots.any(environment).is_some() || is_wanted_elsewhere());
             open.share_at <= now && (is_leaving || is_wanted())
         };
         if let Some(open) = self.steps.running_mut().filter(can_share).min_by_key(|open| open.share_at) {
@@ -212,7 +218,12 @@ impl Dispatcher {
     }
 
     /// Frees the slot of a step, and learns from it. Returns the steps that can now commit, in their order.
-    pub fn on_finished(&mut self, flow: &mut Dataflow, id: StepId, mut finished: Finished) -> Vec<(OpenStep, Finished)> {
+    pub fn on_finished(
+        &mut self,
+        flow: &mut Dataflow,
+        id: StepId,
+        mut finished: Finished,
+    ) -> Vec<(OpenStep, Finished)> {
         let Some(mut open) = self.steps.close(id) else { return Vec::new() };
         self.slots.vacate(open.allocation);
         open.booking = None;
@@ -222,13 +233,18 @@ impl Dispatcher {
             None => pace(flow, &open, &finished.step),
         };
         flow.partition_mut(open.partition).rests_until = open.started + rest;
-        if flow.task(open.partition.task).overlaps() { self.steps.in_order(id, open, finished) } else { vec![(open, finished)] }
+        if flow.task(open.partition.task).overlaps() {
+            self.steps.in_order(id, open, finished)
+        } else {
+            vec![(open, finished)]
+        }
     }
 
     fn learn(&mut self, flow: &mut Dataflow, open: &OpenStep, Finished { step, output, .. }: &mut Finished) {
         let (task, took) = (flow.task_mut(open.partition.task), open.started.elapsed());
         let unread: usize = step.unread.iter().map(|item| item.batch.rows()).sum();
-        let elements = if task.plan().is_splittable() { step.read } else { open.elements.saturating_sub(unread) as u64 };
+        let elements =
+            if task.plan().is_splittable() { step.read } else { open.elements.saturating_sub(unread) as u64 };
         task.activity.on_finish(elements, took);
         task.activity.on_volume(open.elements, open.bytes, &output.produced);
         if task.router.is_none() || step.busy.total() == 0.0 {
@@ -261,7 +277,9 @@ fn pace(flow: &mut Dataflow, open: &OpenStep, step: &Step) -> Duration {
         let partitions = task.partitions().iter().filter(|it| it.restrictions() > 0).count() as u32;
         let partition = flow.partition_mut(open.partition);
         // A native source asks for a pause whenever it has caught up. An SDK's need not.
-        let has_more = (context.is_native && partition.source.has_more) || !step.unread.is_empty() || partition.queue().has_input();
+        let has_more = (context.is_native && partition.source.has_more)
+            || !step.unread.is_empty()
+            || partition.queue().has_input();
         let bundle = PacedBundle { took, partitions, tick: context.job.tick };
         partition.pacer.after_source(bundle, step.read, has_more && step.read > 0, Instant::now())
     } else if context.job.is_live && !context.plan.bounded && context.plan.stage().is_some() && !context.is_native {

@@ -33,7 +33,8 @@ impl Priorities {
     /// Puts tasks in the order in which they may start steps.
     pub fn sort(&mut self, flow: &Dataflow, candidates: &mut [TaskId]) {
         let usual = if self.is_batch { Traversal::Cost } else { Traversal::Latency };
-        let wanted = flow.job.settings.traversal.unwrap_or(if flow.job.space.is_tight() { Traversal::Memory } else { usual });
+        let wanted =
+            flow.job.settings.traversal.unwrap_or(if flow.job.space.is_tight() { Traversal::Memory } else { usual });
         if self.traversal.replace(wanted) != Some(wanted) {
             let nodes = Vec::from_iter(flow.tasks().iter().map(node));
             self.remaining = costs_to_output(&nodes);
@@ -59,7 +60,12 @@ impl Priorities {
 fn node(task: &Task) -> Node {
     let (readers, taken, emitted) = (task.layout.readers.concat(), task.activity.taken, task.activity.emitted);
     let selectivity = if readers.is_empty() || taken.elements == 0.0 { 1.0 } else { emitted.elements / taken.elements };
-    Node { cost: task.activity.cost, selectivity, freed: (taken.bytes - emitted.bytes) / taken.elements.max(1.0), readers }
+    Node {
+        cost: task.activity.cost,
+        selectivity,
+        freed: (taken.bytes - emitted.bytes) / taken.elements.max(1.0),
+        readers,
+    }
 }
 
 /// The most elements for the next bundle of a partition, for it to take its share of the latency target. A router

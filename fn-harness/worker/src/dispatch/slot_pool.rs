@@ -66,7 +66,8 @@ impl SlotPool {
             let (executor, occupancy) = self.at(environment, slot);
             occupancy.bulk < executor.slots() && occupancy.all < 2 * executor.slots()
         };
-        let (warm, cold): (Vec<_>, Vec<_>) = (0..self.occupancy[environment].len()).partition(|&slot| self.at(environment, slot).0.is_warm());
+        let (warm, cold): (Vec<_>, Vec<_>) =
+            (0..self.occupancy[environment].len()).partition(|&slot| self.at(environment, slot).0.is_warm());
         if warm.is_empty() {
             // A bundle waits for the first, and learns why if that never starts.
             return Some(0).filter(has_room).map(|slot| Allocation::Bulk(environment, slot));
@@ -80,7 +81,9 @@ impl SlotPool {
 
     /// The steps that already share each slot of the executor that `allocation` is for, and its busy share lately.
     pub fn pressure(&self, allocation: Allocation) -> f64 {
-        let (Allocation::Shared(environment, slot) | Allocation::Bulk(environment, slot)) = allocation else { return 0.0 };
+        let (Allocation::Shared(environment, slot) | Allocation::Bulk(environment, slot)) = allocation else {
+            return 0.0;
+        };
         let (executor, occupancy) = self.at(environment, slot);
         occupancy.all as f64 / executor.slots() as f64 + executor.usage()
     }

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use sponge_coders::time::Millis;
-use sponge_operator::{Item, JobError, Operator, Produced, Queued, Sharing, SplitOff, Step};
-use sponge_operators::{Booking, TaskContext};
+use sponge_operator::{JobError, Operator, Produced, Queued, Sharing, SplitOff, Step};
+use sponge_operators::{Booking, StepOutput, TaskContext, run_step};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::slot_pool::Allocation;
 use crate::flow::{Extent, PartitionId};
 use crate::tenants::Tenant;
-use super::slot_pool::Allocation;
 
 /// Steps are numbered in the order in which they start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,9 @@ impl Work {
     async fn run(self, tenant: Arc<Tenant>) -> Result<Finished, JobError> {
         let Self { task, mut step, input, mut operator, passes_on, latency } = self;
         if passes_on {
-            let to = |output| input.iter().map(move |it| Produced { output, routing: None, bucket: 0, batch: it.batch.clone() });
+            let to = |output| {
+                input.iter().map(move |it| Produced { output, routing: None, bucket: 0, batch: it.batch.clone() })
+            };
             let produced = (0..task.plan.outputs.len()).flat_map(to).collect();
             return Ok(Finished { step, output: StepOutput { produced, fired_keys: Vec::new() }, operator });
         }
@@ -107,8 +109,16 @@ impl Steps {
         self.serial += 1;
         let (id, tenant, tell) = (StepId(self.serial), self.tenant.clone(), self.tell.clone());
         let give = self.tell.clone();
-        work.step.sharing = Sharing { wanted: open.share.clone(), give: Arc::new(move |split| drop(give.send(StepNews::Split(id, split)))) };
-        let span = tracing::debug_span!("bundle", task = work.task.plan.name, partition = open.partition.index, elements = open.elements);
+        work.step.sharing = Sharing {
+            wanted: open.share.clone(),
+            give: Arc::new(move |split| drop(give.send(StepNews::Split(id, split)))),
+        };
+        let span = tracing::debug_span!(
+            "bundle",
+            task = work.task.plan.name,
+            partition = open.partition.index,
+            elements = open.elements
+        );
         let running = async move {
             let finished = work.run(tenant).await?;
             drop(tell.send(StepNews::Finished(id, Box::new(finished))));

@@ -63,7 +63,8 @@ impl Activity {
     /// Takes the elements and the bytes of a step's input, and its output.
     pub fn on_volume(&mut self, elements: usize, bytes: usize, output: &[Produced]) {
         self.taken.fade_in(elements, bytes);
-        self.emitted.fade_in(output.iter().map(|it| it.batch.rows()).sum(), output.iter().map(|it| it.batch.bytes()).sum());
+        self.emitted
+            .fade_in(output.iter().map(|it| it.batch.rows()).sum(), output.iter().map(|it| it.batch.bytes()).sum());
         if elements > 0 {
             self.meter.observe(elements, self.last_step);
         }

@@ -217,7 +217,13 @@ mod tests {
 
     impl Source {
         fn trailing_by(lag: Millis) -> Self {
-            Self { estimator: BacklogEstimator::default(), start: Instant::now(), elapsed: 0, watermark: EPOCH - lag, size: 0.0 }
+            Self {
+                estimator: BacklogEstimator::default(),
+                start: Instant::now(),
+                elapsed: 0,
+                watermark: EPOCH - lag,
+                size: 0.0,
+            }
         }
 
         fn bundles(&mut self, count: usize, advance: Millis, growth: f64, hurried: bool) -> Verdict {

@@ -61,6 +61,8 @@ impl Loans {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::{BTreeMap, VecDeque};
+
     use super::*;
 
     enum Message {

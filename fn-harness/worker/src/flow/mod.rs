@@ -18,7 +18,6 @@ mod script;
 mod share;
 mod task;
 
-
 pub(crate) use self::backlog::{Extent, Reading, Verdict};
 pub(crate) use self::dataflow::Dataflow;
 pub(crate) use self::layout::{PartitionId, Routing};

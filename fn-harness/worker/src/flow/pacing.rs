@@ -46,7 +46,12 @@ enum Pace {
 
 impl Pacer {
     pub fn new() -> Self {
-        Self { overhead: Duration::from_secs(3600), read_at: Instant::now(), pace: Pace::Resting { rests_left: 1 }, trial: TRIAL.0 }
+        Self {
+            overhead: Duration::from_secs(3600),
+            read_at: Instant::now(),
+            pace: Pace::Resting { rests_left: 1 },
+            trial: TRIAL.0,
+        }
     }
 
     fn observe(&mut self, bundle: PacedBundle) -> Duration {
@@ -73,12 +78,16 @@ impl Pacer {
             return Duration::ZERO;
         }
         (self.pace, self.trial) = match self.pace {
-            Pace::Resting { rests_left: 0 } => (Pace::Hurrying { read_after_rest: read, until: now + self.trial }, self.trial),
+            Pace::Resting { rests_left: 0 } => {
+                (Pace::Hurrying { read_after_rest: read, until: now + self.trial }, self.trial)
+            }
             Pace::Resting { rests_left } => (Pace::Resting { rests_left: rests_left - 1 }, self.trial),
             Pace::Hurrying { read_after_rest, .. } if 2 * read < read_after_rest => {
                 (Pace::Resting { rests_left: RESTS_BETWEEN_TRIALS }, TRIAL.0)
             }
-            Pace::Hurrying { until, .. } if now >= until => (Pace::Resting { rests_left: 0 }, TRIAL.1.min(4 * self.trial)),
+            Pace::Hurrying { until, .. } if now >= until => {
+                (Pace::Resting { rests_left: 0 }, TRIAL.1.min(4 * self.trial))
+            }
             hurrying => (hurrying, self.trial),
         };
         if let Pace::Resting { .. } = self.pace { rest } else { Duration::ZERO }

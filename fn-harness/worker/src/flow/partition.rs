@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sponge_coders::time;
 use sponge_coders::time::Millis;
 use sponge_operator::{Operator, Pending, Queued, Scope};
-use sponge_operators::{MeteredExecutor, TaskContext};
+use sponge_operators::{MeteredExecutor, TaskContext, new_operator};
 use sponge_state::{KeyGroups, LoadError, UNEXPECTED, compute};
 use sponge_store::Records;
 use sponge_windows::Holds;
@@ -16,7 +16,9 @@ use super::queue::InputQueue;
 
 enum State {
     /// It keeps nothing between steps, so each step gets an operator of its own.
-    Stateless { running: usize },
+    Stateless {
+        running: usize,
+    },
     Idle(Box<dyn Operator>),
     /// Its operator is with a step.
     Running,
@@ -77,7 +79,11 @@ impl Partition {
     pub fn new(task: &Arc<TaskContext>, key_groups: Option<KeyGroups>) -> Self {
         Self {
             queue: InputQueue::new(),
-            state: if task.plan.keeps_state() { State::Idle(new_operator(task)) } else { State::Stateless { running: 0 } },
+            state: if task.plan.keeps_state() {
+                State::Idle(new_operator(task))
+            } else {
+                State::Stateless { running: 0 }
+            },
             saved: Saved::Blank,
             pending: Pending::NOTHING,
             key_groups,
@@ -140,7 +146,13 @@ impl Partition {
     }
 
     /// Begins a step on up to so many `elements` and `bytes`. Returns `None` if its operator is away.
-    pub fn begin_step(&mut self, task: &Arc<TaskContext>, (elements, bytes): (usize, usize), channel: Millis, overlaps: bool) -> Option<Taken> {
+    pub fn begin_step(
+        &mut self,
+        task: &Arc<TaskContext>,
+        (elements, bytes): (usize, usize),
+        channel: Millis,
+        overlaps: bool,
+    ) -> Option<Taken> {
         let operator = match &mut self.state {
             State::Stateless { running } => {
                 *running += 1;

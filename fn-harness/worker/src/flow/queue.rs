@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use sponge_coders::time::Millis;
-use sponge_operator::{Item, Queued};
+use sponge_operator::Queued;
 use sponge_windows::Holds;
 use tokio::time::Instant;
 
@@ -27,7 +27,17 @@ pub(crate) struct InputQueue {
 impl InputQueue {
     pub fn new() -> Self {
         let (items, deferred, unstable, holds) = Default::default();
-        Self { items, bytes: 0, elements: 0, deferred, unstable, covered: 0, holds, filled_at: Instant::now(), has_favoured: false }
+        Self {
+            items,
+            bytes: 0,
+            elements: 0,
+            deferred,
+            unstable,
+            covered: 0,
+            holds,
+            filled_at: Instant::now(),
+            has_favoured: false,
+        }
     }
 
     /// The items that a step could take, in their order.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use sponge_coders::time;
 use sponge_coders::time::Millis;
 use sponge_operator::{Collector, Commit};
-use sponge_operators::wall_clock;
+use sponge_operators::{StepOutput, wall_clock};
 use sponge_plan::{Operator, Plan, TaskId, TestEvent};
 use sponge_state::DiskError;
 
@@ -53,7 +53,9 @@ impl Script {
                 self.frozen = Some(self.now().saturating_add(by));
                 flow.activate_all();
             }
-            Some((task, TestEvent::Watermark { output, to })) => flow.advance_channel(flow.task(task).plan().outputs[output], to),
+            Some((task, TestEvent::Watermark { output, to })) => {
+                flow.advance_channel(flow.task(task).plan().outputs[output], to)
+            }
             Some((task, TestEvent::Elements { output, batches })) if !flow.job.drain.is_cancelled() => {
                 let mut collector = Collector::new(flow.task(task).outputs.clone(), flow.job.space.clone());
                 for batch in &batches {

@@ -114,7 +114,8 @@ impl Share {
     /// How the steps of `task` are to divide their output.
     pub fn outputs_of(&self, task: &TaskLayout, all: &[TaskLayout]) -> Outputs {
         let routings = |readers: &Vec<TaskId>| {
-            let schemes = BTreeSet::from_iter(readers.iter().map(|&reader| all[reader].key_scheme().map(KeyScheme::index)));
+            let schemes =
+                BTreeSet::from_iter(readers.iter().map(|&reader| all[reader].key_scheme().map(KeyScheme::index)));
             schemes.into_iter().map(|scheme| scheme.map(|index| self.divisions[index].routing.clone())).collect()
         };
         task.readers.iter().map(routings).collect()

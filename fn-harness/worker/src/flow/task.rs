@@ -155,8 +155,12 @@ impl Task {
             let is_resting = wants_step && self.is_resting(partition, now);
 
             let (wake_at, lag) = (partition.pending().wake_at, job.settings.latency_target.as_millis() as Millis);
-            let deadlines = [wake_at.processing, wake_at.synchronized].into_iter().zip([0, lag]).filter(|(at, _)| *at != time::END);
-            let wait = deadlines.map(|(at, lag)| at.saturating_add(lag).saturating_sub(now.processing)).filter(|wait| *wait > 0).min();
+            let deadlines =
+                [wake_at.processing, wake_at.synchronized].into_iter().zip([0, lag]).filter(|(at, _)| *at != time::END);
+            let wait = deadlines
+                .map(|(at, lag)| at.saturating_add(lag).saturating_sub(now.processing))
+                .filter(|wait| *wait > 0)
+                .min();
             let by_clock = wait.map(|wait| now.instant + LONGEST_WAIT.min(Duration::from_millis(wait as u64)));
             let times = [by_clock, partition.queue().next_resume(), is_resting.then_some(partition.rests_until)];
             alarms.set(PartitionId { task: self.context.id, index }, times.into_iter().flatten().min());
@@ -276,7 +280,8 @@ impl Task {
     /// What its output watermark may now be. A bounded task promises nothing until it has finished.
     pub fn reachable_watermark(&self) -> Millis {
         let input = self.clocks.watermark;
-        let held = self.partitions.iter().map(|it| it.watermark(input).min(it.pending().hold)).min().unwrap_or(time::END);
+        let held =
+            self.partitions.iter().map(|it| it.watermark(input).min(it.pending().hold)).min().unwrap_or(time::END);
         if held == time::END && self.partitions.iter().all(Partition::is_finished) {
             time::END
         } else if self.plan().bounded {

@@ -13,7 +13,6 @@ mod rescale;
 mod restore;
 mod transfer;
 
-
 pub(crate) use self::catch_up::CatchUp;
 pub(crate) use self::rescale::{join, rescale};
 pub(crate) use self::restore::restore;

@@ -1,19 +1,20 @@
 //! Moves a running job from one assignment to another. Partitions split and merge by key group.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use sponge_exchange::{Assignment, ExchangeError, Frame, Signal};
-use sponge_operator::{Health, Item, JobError, Scope};
+use sponge_operator::{Health, JobError, Scope};
 use sponge_plan::TaskId;
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::{Flushed, TaskHeader};
 use sponge_state::{DiskError, KeyGroups, Space};
 use sponge_store::Records;
 
+use super::transfer::{Origin, Transfer, exchange_error};
 use crate::checkpoint::{read_parts, save_operator};
 use crate::flow::{Dataflow, Partition, PartitionId, Routing, Task};
-use super::transfer::{Origin, Transfer, exchange_error};
 
 /// For a worker that is new to a job that has run with the `previous` workers.
 pub(crate) async fn join(flow: &mut Dataflow, previous: &Assignment) -> Result<(), JobError> {
@@ -31,7 +32,11 @@ pub(crate) async fn join(flow: &mut Dataflow, previous: &Assignment) -> Result<(
 }
 
 /// For a worker that has stopped, and stays or leaves. `flushed` has the marker that may have come before the order.
-pub(crate) async fn rescale(flow: &mut Dataflow, assignment: Assignment, mut flushed: BTreeMap<WorkerId, Flushed>) -> Result<(), JobError> {
+pub(crate) async fn rescale(
+    flow: &mut Dataflow,
+    assignment: Assignment,
+    mut flushed: BTreeMap<WorkerId, Flushed>,
+) -> Result<(), JobError> {
     let (me, previous) = (flow.share.me, flow.share.assignment.workers());
     flow.peers.flush();
     let restrictions = |task: &Task| task.partitions().iter().map(Partition::restrictions).sum::<usize>() as u64;
@@ -40,8 +45,8 @@ pub(crate) async fn rescale(flow: &mut Dataflow, assignment: Assignment, mut flu
     flow.peers.exchange.broadcast(&Signal::Flushed(marker.clone()));
     flushed.insert(me, marker);
     for &from in &previous {
-        if !flushed.contains_key(&from) {
-            flushed.insert(from, receive_until_flushed(flow, from).await.map_err(exchange_error)?);
+        if let Entry::Vacant(awaited) = flushed.entry(from) {
+            awaited.insert(receive_until_flushed(flow, from).await.map_err(exchange_error)?);
         }
     }
 
@@ -55,7 +60,8 @@ pub(crate) async fn rescale(flow: &mut Dataflow, assignment: Assignment, mut flu
         brief(&mut transfer, &newcomers)?;
     }
     for &task in flushed[&me].restrictions.keys() {
-        let counts = flushed.iter().map(|(&worker, it)| (worker, it.restrictions.get(&task).map_or(0, |&count| count as usize)));
+        let counts =
+            flushed.iter().map(|(&worker, it)| (worker, it.restrictions.get(&task).map_or(0, |&count| count as usize)));
         move_restrictions(&mut transfer, task as usize, counts.collect(), &mut retired)?;
     }
     for (id, partition) in retired {
@@ -117,7 +123,10 @@ fn brief(transfer: &mut Transfer<'_>, newcomers: &[WorkerId]) -> Result<(), JobE
 }
 
 /// All of the state of a partition. Its next checkpoint will have all of it too.
-fn save_whole(partition: &mut Partition, space: &Arc<Space>) -> Result<impl Iterator<Item = Result<Records, DiskError>> + use<>, DiskError> {
+fn save_whole(
+    partition: &mut Partition,
+    space: &Arc<Space>,
+) -> Result<impl Iterator<Item = Result<Records, DiskError>> + use<>, DiskError> {
     let mut sorted = None;
     if let Some((mut operator, _)) = partition.begin_snapshot() {
         sorted = Some(read_parts(save_operator(operator.as_mut(), Scope::Everything, space)?, space.clone()));
@@ -134,7 +143,8 @@ fn hand_over(transfer: &mut Transfer<'_>, id: PartitionId, mut partition: Partit
         return Ok(());
     }
     let key_groups = partition.key_groups().cloned().unwrap_or(KeyGroups::ALL);
-    let heirs = transfer.owners(id.task, &key_groups).unwrap_or_else(|| vec![transfer.flow.share.home_of(&task.layout)]);
+    let heirs =
+        transfer.owners(id.task, &key_groups).unwrap_or_else(|| vec![transfer.flow.share.home_of(&task.layout)]);
     let state = if task.has_live_state() { Some(save_whole(&mut partition, &job.space)?) } else { None };
     let input = Vec::from_iter(partition.queue().contents());
     drop(partition);
@@ -161,7 +171,10 @@ fn move_restrictions(
         let partitions = transfer.flow.task(task).partitions();
         let taken = match (0..partitions.len()).max_by_key(|&index| partitions[index].restrictions()) {
             Some(index) => transfer.flow.partition_mut(PartitionId { task, index }).queue_mut().take_restriction(),
-            None => retired.iter_mut().filter(|(id, _)| id.task == task).find_map(|(_, it)| it.queue_mut().take_restriction()),
+            None => retired
+                .iter_mut()
+                .filter(|(id, _)| id.task == task)
+                .find_map(|(_, it)| it.queue_mut().take_restriction()),
         };
         if let Some((restriction, _)) = taken {
             transfer.send_input(PartitionId { task, index: 0 }, restriction, Some(&[heir]))?;
@@ -171,9 +184,15 @@ fn move_restrictions(
 }
 
 /// The worker for each restriction that `me` has beyond its quota. All workers arrive at the same moves.
-fn heirs_of_surplus(me: WorkerId, counts: &BTreeMap<WorkerId, usize>, quotas: &BTreeMap<WorkerId, usize>) -> Vec<WorkerId> {
+fn heirs_of_surplus(
+    me: WorkerId,
+    counts: &BTreeMap<WorkerId, usize>,
+    quotas: &BTreeMap<WorkerId, usize>,
+) -> Vec<WorkerId> {
     let excess = |of: &BTreeMap<WorkerId, usize>, over: &BTreeMap<WorkerId, usize>| {
-        let each = |(&worker, count): (&WorkerId, &usize)| vec![worker; count.saturating_sub(over.get(&worker).copied().unwrap_or(0))];
+        let each = |(&worker, count): (&WorkerId, &usize)| {
+            vec![worker; count.saturating_sub(over.get(&worker).copied().unwrap_or(0))]
+        };
         Vec::from_iter(of.iter().flat_map(each))
     };
     let moves = excess(counts, quotas).into_iter().zip(excess(quotas, counts));
@@ -188,7 +207,8 @@ mod tests {
     fn restrictions_move_only_from_those_with_too_many_to_those_with_too_few() {
         let of = |counts: &[(u32, usize)]| BTreeMap::from_iter(counts.iter().map(|&(id, count)| (WorkerId(id), count)));
         let (counts, quotas) = (of(&[(0, 4), (1, 2), (2, 2)]), of(&[(0, 2), (2, 3), (3, 3)]));
-        let heirs = [0, 1, 2].map(|me| Vec::from_iter(heirs_of_surplus(WorkerId(me), &counts, &quotas).iter().map(|it| it.0)));
+        let heirs =
+            [0, 1, 2].map(|me| Vec::from_iter(heirs_of_surplus(WorkerId(me), &counts, &quotas).iter().map(|it| it.0)));
         assert_eq!(heirs, [vec![2, 3], vec![3, 3], vec![]]);
     }
 }

@@ -12,9 +12,9 @@ use sponge_proto::exchange::TaskHeader;
 use sponge_state::{DiskError, KeyGroups, compute};
 use sponge_store::{Identity, Manifest, Store, StoreError, TaskState};
 
+use super::transfer::{Origin, Transfer};
 use crate::checkpoint::QueueLoader;
 use crate::flow::{Dataflow, PartitionId, Routing};
-use super::transfer::{Origin, Transfer};
 
 /// As Beam encodes a byte string of length 0.
 const EMPTY_BYTES: &[u8] = &[0];
@@ -22,7 +22,11 @@ const EMPTY_BYTES: &[u8] = &[0];
 /// Takes this worker's share of a job that starts. Only the service's worker has the `checkpoint`, if there is one.
 ///
 /// Returns whether queued input may be in another partition than the later elements of its keys will take.
-pub(crate) async fn restore(flow: &mut Dataflow, plan: &Plan, checkpoint: Option<(Store, Manifest)>) -> Result<bool, JobError> {
+pub(crate) async fn restore(
+    flow: &mut Dataflow,
+    plan: &Plan,
+    checkpoint: Option<(Store, Manifest)>,
+) -> Result<bool, JobError> {
     let assignment = flow.share.assignment.clone();
     for member in &assignment.members {
         flow.peers.exchange.connect(member);
@@ -100,7 +104,13 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
 /// Gives a task its first element.
 fn seed(transfer: &mut Transfer<'_>, task: TaskId, key: &[u8]) -> Result<(), DiskError> {
     let mut builder = BatchBuilder::default();
-    builder.push(Row { key, value: EMPTY_BYTES, timestamp: time::MIN, windows: Window::GLOBAL_LIST, pane: Pane::NO_FIRING });
+    builder.push(Row {
+        key,
+        value: EMPTY_BYTES,
+        timestamp: time::MIN,
+        windows: Window::GLOBAL_LIST,
+        pane: Pane::NO_FIRING,
+    });
     let Some(batch) = builder.finish() else { return Ok(()) };
     let item = Item { batch, stamp: time::MIN }.queued(&transfer.flow.job.space);
     transfer.send_input(PartitionId { task, index: 0 }, item, None)

@@ -41,7 +41,8 @@ impl Transfer<'_> {
         let division = self.flow.share.division(self.flow.task(task).layout.key_scheme()?);
         let own = division.partitions.iter().map(|own| (self.flow.share.me, own));
         let all = own.chain(division.others.iter().map(|(worker, theirs)| (*worker, theirs)));
-        let owners = BTreeSet::from_iter(all.filter(|(_, owned)| owned.share_of(groups).is_some()).map(|(worker, _)| worker));
+        let owners =
+            BTreeSet::from_iter(all.filter(|(_, owned)| owned.share_of(groups).is_some()).map(|(worker, _)| worker));
         Some(owners.into_iter().collect())
     }
 
@@ -125,7 +126,11 @@ impl Transfer<'_> {
                 Frame::Batch(envelope) => self.flow.on_batch(from, envelope).map_err(exchange_error)?,
                 Frame::State(handed) => {
                     let task = self.flow.checked_task(handed.task).map_err(exchange_error)?;
-                    self.load(PartitionId { task, index: handed.origin }, &handed.key_groups, &Records(handed.records.read()?))?;
+                    self.load(
+                        PartitionId { task, index: handed.origin },
+                        &handed.key_groups,
+                        &Records(handed.records.read()?),
+                    )?;
                 }
                 Frame::Signal(Signal::TaskHeader(header)) => self.apply_header(&header)?,
                 Frame::Signal(Signal::HandedOver(_)) => return Ok(()),

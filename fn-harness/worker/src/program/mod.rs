@@ -17,8 +17,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use sponge_exchange::ExchangeService;
 use sponge_link::{Connection, Dialled, Gateway, SILENCE, next_within, serve, with_heartbeats};
-use sponge_proto::control::{Empty, Hello, Registration, admission, registration};
 use sponge_proto::control::cluster_client::ClusterClient;
+use sponge_proto::control::{Empty, Hello, Registration, admission, registration};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,9 +26,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
-use crate::VERSION;
 use self::server::WorkerService;
 use self::session::Machine;
+use crate::VERSION;
 
 pub use self::config::{Config, Launcher, Sdks, launch_harnesses};
 
@@ -58,7 +58,11 @@ fn is_lasting(error: &io::Error) -> bool {
 
 type Listening = (Arc<Machine>, AbortOnDropHandle<()>);
 
-async fn stay_connected(config: Arc<Config>, leaving: &CancellationToken, listening: &mut Option<Listening>) -> Result<()> {
+async fn stay_connected(
+    config: Arc<Config>,
+    leaving: &CancellationToken,
+    listening: &mut Option<Listening>,
+) -> Result<()> {
     let Config { coordinator, network, say, give_up_after, .. } = &*config;
     let (mut alone_since, mut has_said) = (Instant::now(), false);
     while let Some(dialled) = leaving.run_until_cancelled(network.dial(coordinator)).await {
@@ -68,7 +72,10 @@ async fn stay_connected(config: Arc<Config>, leaving: &CancellationToken, listen
                     Some(listening) => listening,
                     None => listening.insert(listen(&config, near).await?),
                 };
-                let Parting::Lost(cause) = register(&config, connection, machine.gateway.address(), leaving).await? else { break };
+                let Parting::Lost(cause) = register(&config, connection, machine.gateway.address(), leaving).await?
+                else {
+                    break;
+                };
                 (alone_since, has_said) = (Instant::now(), false);
                 cause
             }
@@ -92,16 +99,27 @@ async fn listen(config: &Arc<Config>, near: IpAddr) -> Result<Listening> {
     let ip = if listener.address.ip().is_unspecified() { near } else { listener.address.ip() };
     let address = config.address.clone().unwrap_or_else(|| SocketAddr::new(ip, listener.address.port()).to_string());
     let machine = Machine::new(config.clone(), Gateway::new(address, listener.certificate, listener.functions));
-    let routes = Routes::new(WorkerService::server(machine.clone())).add_service(ExchangeService::server(machine.clone()));
+    let routes =
+        Routes::new(WorkerService::server(machine.clone())).add_service(ExchangeService::server(machine.clone()));
     Ok((machine, serve(routes, listener.cluster)))
 }
 
 /// Stays in the cluster for as long as it can.
-async fn register(config: &Config, connection: Connection, address: &str, leaving: &CancellationToken) -> Result<Parting> {
+async fn register(
+    config: &Config,
+    connection: Connection,
+    address: &str,
+    leaving: &CancellationToken,
+) -> Result<Parting> {
     let Config { coordinator, slots, machine, say, .. } = config;
     let (tell, told) = mpsc::channel(2);
     let tell = |kind| drop(tell.try_send(Registration { kind: Some(kind) }));
-    tell(registration::Kind::Hello(Hello { version: VERSION.into(), address: address.into(), slots: *slots as u32, machine: machine.clone() }));
+    tell(registration::Kind::Hello(Hello {
+        version: VERSION.into(),
+        address: address.into(),
+        slots: *slots as u32,
+        machine: machine.clone(),
+    }));
     let call = async {
         let mut client = ClusterClient::new(connection.into_channel().await.ok()?);
         client.register(with_heartbeats(ReceiverStream::new(told))).await.ok()
@@ -114,7 +132,9 @@ async fn register(config: &Config, connection: Connection, address: &str, leavin
         loop {
             match next_within(&mut admissions, SILENCE).await.map(|admission| admission.kind) {
                 Ok(Some(admission::Kind::Welcome(_))) => say(format!("Joined {coordinator} as {address}")),
-                Ok(Some(admission::Kind::Refusal(cause))) => bail!("the service at {coordinator} refuses this worker: {cause}"),
+                Ok(Some(admission::Kind::Refusal(cause))) => {
+                    bail!("the service at {coordinator} refuses this worker: {cause}")
+                }
                 Ok(_) => return Ok(Parting::Dismissed),
                 Err(cause) => return Ok(Parting::Lost(cause)),
             }

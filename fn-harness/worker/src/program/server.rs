@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures_util::{StreamExt, TryStreamExt};
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use sponge_link::with_heartbeats;
-use sponge_proto::control::{Command, Event, FunctionCommand, FunctionEvent, Piece, RecordsRequest, command, function_command, worker_server};
 use sponge_proto::control::worker_server::WorkerServer;
+use sponge_proto::control::{
+    Command, Event, FunctionCommand, FunctionEvent, Piece, RecordsRequest, command, function_command, worker_server,
+};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -42,13 +44,18 @@ impl worker_server::Worker for WorkerService {
         let RecordsRequest { run, id } = request.into_inner();
         let parts = self.0.session(&run).and_then(|session| session.records.take(id));
         let parts = parts.ok_or_else(|| Status::not_found("it no longer has its snapshot"))?;
-        let pieces = parts.map_ok(|records| Piece { data: records.0 }).map_err(|error| Status::data_loss(error.to_string()));
+        let pieces =
+            parts.map_ok(|records| Piece { data: records.0 }).map_err(|error| Status::data_loss(error.to_string()));
         Ok(Response::new(pieces.boxed()))
     }
 
-    async fn host_function(&self, request: Request<Streaming<FunctionCommand>>) -> Result<Response<Answers<FunctionEvent>>, Status> {
+    async fn host_function(
+        &self,
+        request: Request<Streaming<FunctionCommand>>,
+    ) -> Result<Response<Answers<FunctionEvent>>, Status> {
         let mut commands = request.into_inner();
-        let Some(FunctionCommand { kind: Some(function_command::Kind::Expect(expected)) }) = commands.message().await? else {
+        let Some(FunctionCommand { kind: Some(function_command::Kind::Expect(expected)) }) = commands.message().await?
+        else {
             return Err(Status::invalid_argument("the first command expects no function"));
         };
         let session = self.0.session(&expected.run).ok_or_else(|| Status::not_found("it has no part in the job"))?;

@@ -1,13 +1,13 @@
 //! This machine's part in one job: its files, its SDKs and its worker.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, stream};
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use sponge_exchange::{Destination, Directory, Endpoint, Inboxes};
@@ -16,8 +16,8 @@ use sponge_operator::JobError;
 use sponge_operators::{FunctionPool, Settings};
 use sponge_plan::Plan;
 use sponge_progress::WorkerId;
-use sponge_proto::control::{Command, Deploy, Empty, Event, Failure, failure};
 use sponge_proto::control::event::Kind;
+use sponge_proto::control::{Command, Deploy, Empty, Event, Failure, failure};
 use sponge_proto::fn_api::LogEntry;
 use sponge_sdk_host::HostConfig;
 use sponge_state::Space;
@@ -28,12 +28,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Streaming;
 
+use super::config::{Config, Sdks};
+use super::staged_files::fetch_staged_files;
 use crate::checkpoint::HeldRecords;
 use crate::dialer::NetworkDialer;
 use crate::hosting::FunctionHost;
 use crate::worker::{Worker, WorkerSetup};
-use super::config::{Config, Sdks};
-use super::staged_files::fetch_staged_files;
 
 /// The lines of SDK logs that wait for the network. Beyond that they are dropped, so that they cannot hold up the job.
 const WAITING_LOG_LINES: usize = 10_000;
@@ -73,7 +73,7 @@ impl Outbox {
 
     fn log(&self) -> impl Fn(LogEntry) + Send + Sync + use<> {
         let logs = self.logs.clone();
-        move |entry| drop(logs.try_send(Event { epoch: 0, kind: Some(Kind::Log(entry)) }))
+        move |entry| drop(logs.try_send(Event { epoch: 0, kind: Some(Kind::Log(Box::new(entry))) }))
     }
 }
 
@@ -113,7 +113,8 @@ impl Machine {
                 Err(error) => outbox.tell(Kind::Unable(format!("{error:#}"))),
                 Ok((worker, _session)) => {
                     outbox.tell(Kind::Ready(Empty {}));
-                    let served = worker.serve(UnboundedReceiverStream::new(passed_on), |event| drop(outbox.events.send(event)));
+                    let served =
+                        worker.serve(UnboundedReceiverStream::new(passed_on), |event| drop(outbox.events.send(event)));
                     if let Err(error) = served.await {
                         outbox.tell(Kind::Failure(describe(error)));
                     }
@@ -141,13 +142,16 @@ impl Machine {
     ) -> Result<(Worker, Arc<Session>)> {
         let config = &self.config;
         let directory = tempfile::Builder::new().prefix("job-").tempdir_in(&config.directory);
-        let directory = directory.with_context(|| format!("It cannot create a folder in {}", config.directory.display()))?;
-        let dialer = Arc::new(NetworkDialer { network: config.network.clone(), service: Some(config.coordinator.clone()) });
+        let directory =
+            directory.with_context(|| format!("It cannot create a folder in {}", config.directory.display()))?;
+        let dialer =
+            Arc::new(NetworkDialer { network: config.network.clone(), service: Some(config.coordinator.clone()) });
         let mut plan = Plan::decode(&deploy.plan).context("It cannot read the job's plan")?;
         let fetching = fetch_staged_files(&mut plan, &deploy.run, dialer.as_ref(), directory.path());
         fetching.await.context("It cannot store the job's staged files")?;
         let settings = Settings { slots: config.slots, ..postcard::from_bytes(&deploy.settings)? };
-        let (options, start_timeout) = (prost_types::Struct::decode(deploy.options)?, Duration::from_millis(deploy.start_timeout_millis));
+        let (options, start_timeout) =
+            (prost_types::Struct::decode(deploy.options)?, Duration::from_millis(deploy.start_timeout_millis));
         let space = Space::new(config.memory.clone(), directory.path())?;
 
         let for_sdks = HostConfig {
@@ -158,11 +162,21 @@ impl Machine {
             directory: directory.path().into(),
             log: Box::new(outbox.log()),
         };
-        let (sdks, _) = started.insert(((config.launcher)(&plan, for_sdks).await.context("It cannot serve the Fn API")?, directory));
+        let (sdks, _) = started
+            .insert(((config.launcher)(&plan, for_sdks).await.context("It cannot serve the Fn API")?, directory));
         sdks.ready().await?;
 
         let pool = deploy.is_elastic.then(Arc::<FunctionPool>::default);
-        let host = |pool| FunctionHost::new((&deploy.job, &plan), self.gateway.clone(), pool, &options, start_timeout, Arc::new(outbox.log()));
+        let host = |pool| {
+            FunctionHost::new(
+                (&deploy.job, &plan),
+                self.gateway.clone(),
+                pool,
+                &options,
+                start_timeout,
+                Arc::new(outbox.log()),
+            )
+        };
         let session = Arc::new(Session {
             worker: WorkerId(deploy.worker),
             inboxes: Arc::default(),
@@ -184,7 +198,12 @@ impl Machine {
             space,
             metrics: Arc::default(),
             warn: Arc::new(move |text| warnings.tell(Kind::Warning(text))),
-            endpoint: Endpoint { run: deploy.run, worker: session.worker, inboxes: session.inboxes.clone(), dialer: Some(dialer) },
+            endpoint: Endpoint {
+                run: deploy.run,
+                worker: session.worker,
+                inboxes: session.inboxes.clone(),
+                dialer: Some(dialer),
+            },
             records: deploy.has_checkpoints.then(|| session.records.clone()),
             log: None,
         };
@@ -194,7 +213,9 @@ impl Machine {
 
 impl Directory for Machine {
     fn find(&self, run: &str, to: WorkerId) -> Option<Destination> {
-        self.session(run).filter(|session| session.worker == to).map(|session| Destination::Here(session.inboxes.clone()))
+        self.session(run)
+            .filter(|session| session.worker == to)
+            .map(|session| Destination::Here(session.inboxes.clone()))
     }
 }
 

@@ -9,14 +9,19 @@ use bytes::Bytes;
 use prost::Message;
 use sponge_exchange::Dialer;
 use sponge_plan::{Environment, Plan};
-use sponge_proto::pipeline as pb;
 use sponge_proto::control::FileRequest;
 use sponge_proto::control::cluster_client::ClusterClient;
+use sponge_proto::pipeline as pb;
 use sponge_proto::pipeline::ArtifactFilePayload;
 use sponge_proto::urns::env;
 
 /// Stores the staged files of `plan` in `directory`, and has the plan name them there.
-pub(super) async fn fetch_staged_files(plan: &mut Plan, run: &str, service: &dyn Dialer, directory: &Path) -> Result<()> {
+pub(super) async fn fetch_staged_files(
+    plan: &mut Plan,
+    run: &str,
+    service: &dyn Dialer,
+    directory: &Path,
+) -> Result<()> {
     let mut fetched = HashMap::new();
     for environment in &mut plan.environments {
         environment.choices = choices(environment);

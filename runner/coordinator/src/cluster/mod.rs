@@ -7,8 +7,7 @@ mod registry;
 mod server;
 mod session;
 
-
-pub use self::registry::{Listing, Registry, Rental};
 pub(crate) use self::registry::{Deployment, Registered};
+pub use self::registry::{Listing, Registry, Rental};
 pub use self::server::listen_for_workers;
 pub(crate) use self::session::Session;

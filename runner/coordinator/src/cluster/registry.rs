@@ -74,7 +74,8 @@ impl Registry {
     pub(super) fn new(address: SocketAddr, name: String, network: Arc<dyn Network>) -> Arc<Self> {
         // Counting from the clock keeps the names of VMs apart from those before a restart.
         let serial = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64).into();
-        let ((members, jobs, rented), dialer) = (Default::default(), Arc::new(NetworkDialer { network, service: None }));
+        let ((members, jobs, rented), dialer) =
+            (Default::default(), Arc::new(NetworkDialer { network, service: None }));
         Arc::new(Self { address, name, dialer, since: Instant::now(), members, jobs, rented, serial })
     }
 
@@ -115,11 +116,13 @@ impl Registry {
         self.members.borrow().iter().find(|member| member.hello.machine.as_deref() == Some(machine)).cloned()
     }
 
-
     /// Takes a worker in, or says why it is not wanted.
     pub(super) fn admit(&self, hello: Hello) -> Result<Arc<Registered>, String> {
         if hello.version != VERSION {
-            return Err(format!("the service is Sponge {VERSION}, and the worker is {}; they must be the same", hello.version));
+            return Err(format!(
+                "the service is Sponge {VERSION}, and the worker is {}; they must be the same",
+                hello.version
+            ));
         } else if hello.slots == 0 || hello.address.is_empty() {
             return Err("it has no slots, or no address".into());
         }
@@ -128,7 +131,13 @@ impl Registry {
             Some(machine) => Some(self.rented.lock().get(machine).cloned().ok_or("no job wants this VM any more")?),
             None => None,
         };
-        let member = Arc::new(Registered { id: self.serial(), hello, job, leaving: CancellationToken::new(), sessions: TaskTracker::new() });
+        let member = Arc::new(Registered {
+            id: self.serial(),
+            hello,
+            job,
+            leaving: CancellationToken::new(),
+            sessions: TaskTracker::new(),
+        });
         self.members.send_modify(|members| members.push(member.clone()));
         Ok(member)
     }
@@ -142,7 +151,11 @@ impl Registry {
 impl Directory for Registry {
     fn find(&self, run: &str, to: WorkerId) -> Option<Destination> {
         let inboxes = self.jobs.lock().get(run)?.inboxes.clone();
-        Some(if to == WorkerId::EMBEDDED { Destination::Here(inboxes) } else { Destination::Relay(self.dialer.clone()) })
+        Some(if to == WorkerId::EMBEDDED {
+            Destination::Here(inboxes)
+        } else {
+            Destination::Relay(self.dialer.clone())
+        })
     }
 }
 

@@ -4,17 +4,17 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use futures_util::{StreamExt, stream};
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
 use sponge_exchange::ExchangeService;
 use sponge_link::{Network, SILENCE, next_within, with_heartbeats};
-use sponge_proto::control::{Admission, Empty, FileRequest, Piece, Registration, admission, registration};
 use sponge_proto::control::cluster_server::{Cluster, ClusterServer};
+use sponge_proto::control::{Admission, Empty, FileRequest, Piece, Registration, admission, registration};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
 use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
 
 use super::registry::{Registered, Registry};
 
@@ -39,9 +39,14 @@ impl Cluster for ClusterService {
     type RegisterStream = Answers<Admission>;
     type FetchFileStream = Answers<Piece>;
 
-    async fn register(&self, request: Request<Streaming<Registration>>) -> Result<Response<Answers<Admission>>, Status> {
+    async fn register(
+        &self,
+        request: Request<Streaming<Registration>>,
+    ) -> Result<Response<Answers<Admission>>, Status> {
         let mut registrations = request.into_inner();
-        let Ok(Registration { kind: Some(registration::Kind::Hello(hello)) }) = next_within(&mut registrations, SILENCE).await else {
+        let Ok(Registration { kind: Some(registration::Kind::Hello(hello)) }) =
+            next_within(&mut registrations, SILENCE).await
+        else {
             return Err(Status::invalid_argument("the first message is no hello"));
         };
         let (tell, told) = mpsc::channel(2);
@@ -67,7 +72,12 @@ impl Cluster for ClusterService {
 }
 
 /// Keeps a worker in the registry until its call ends.
-async fn attend(registry: Arc<Registry>, member: Arc<Registered>, mut registrations: Streaming<Registration>, tell: mpsc::Sender<admission::Kind>) {
+async fn attend(
+    registry: Arc<Registry>,
+    member: Arc<Registered>,
+    mut registrations: Streaming<Registration>,
+    tell: mpsc::Sender<admission::Kind>,
+) {
     drop(tell.try_send(admission::Kind::Welcome(Empty {})));
     let listen = async {
         while next_within(&mut registrations, SILENCE).await.is_ok() {

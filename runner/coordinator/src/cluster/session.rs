@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use sponge_exchange::{Dialer, Member};
 use sponge_link::{SILENCE, next_within, with_heartbeats};
 use sponge_operator::JobError;
@@ -11,21 +11,23 @@ use sponge_operators::Warn;
 use sponge_plan::EnvironmentId;
 use sponge_progress::WorkerId;
 use sponge_proto::control;
-use sponge_proto::control::{Command, Deploy, Empty, ExpectFunction, FunctionCommand, RecordsRequest, command, function_command};
 use sponge_proto::control::event::Kind as Event;
 use sponge_proto::control::function_event::Kind as FunctionEvent;
 use sponge_proto::control::worker_client::WorkerClient;
+use sponge_proto::control::{
+    Command, Deploy, Empty, ExpectFunction, FunctionCommand, RecordsRequest, command, function_command,
+};
 use sponge_proto::fn_api::LogEntry;
 use sponge_store::{Parts, Records, StoreError};
 use tokio::sync::{OnceCell, mpsc};
 use tokio::time::timeout;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tokio_util::sync::CancellationToken;
-use tonic::{Response, Streaming};
 use tonic::transport::Channel;
+use tonic::{Response, Streaming};
 
-use crate::member::{RecordReader, WorkerCalls, WorkerHandle, WorkerNews, name_of};
 use super::registry::Registered;
+use crate::member::{RecordReader, WorkerCalls, WorkerHandle, WorkerNews, name_of};
 
 /// One attempt to have a worker in a job.
 pub(crate) struct Session<'a> {
@@ -66,7 +68,13 @@ impl Session<'_> {
             loop {
                 match self.next_event(&mut events).await {
                     Ok(event) => drop(self.news.send(WorkerNews::Event(id, Box::new(event))).await),
-                    Err(cause) => return drop(self.news.send(WorkerNews::Lost(id, format!("{} is lost: {cause}", name_of(address)))).await),
+                    Err(cause) => {
+                        return drop(
+                            self.news
+                                .send(WorkerNews::Lost(id, format!("{} is lost: {cause}", name_of(address))))
+                                .await,
+                        );
+                    }
                 }
             }
         };
@@ -85,16 +93,26 @@ impl Session<'_> {
     }
 
     /// Returns once its SDKs are up.
-    async fn deploy(&self, commands: mpsc::UnboundedReceiver<command::Kind>) -> Result<(WorkerClient<Channel>, Streaming<control::Event>), String> {
+    async fn deploy(
+        &self,
+        commands: mpsc::UnboundedReceiver<command::Kind>,
+    ) -> Result<(WorkerClient<Channel>, Streaming<control::Event>), String> {
         let commands = with_heartbeats(UnboundedReceiverStream::new(commands).map(|kind| Command { kind: Some(kind) }));
         let call = async {
-            let mut control = client(self.dialer.dial(&self.member.hello.address).await.map_err(|error| error.to_string())?);
+            let mut control =
+                client(self.dialer.dial(&self.member.hello.address).await.map_err(|error| error.to_string())?);
             let events = control.run(commands).await.map_err(|status| status.message().to_owned())?.into_inner();
             Ok((control, events))
         };
         let called = timeout(3 * SILENCE, call).await.unwrap_or_else(|_| Err("it does not answer".to_owned()));
-        let (control, mut events) = called.map_err(|cause| format!("It cannot be dialled there: {cause}. Check its --address."))?;
-        match self.next_event(&mut events).await.map_err(|cause| format!("It was lost while it started: {cause}."))?.kind {
+        let (control, mut events) =
+            called.map_err(|cause| format!("It cannot be dialled there: {cause}. Check its --address."))?;
+        match self
+            .next_event(&mut events)
+            .await
+            .map_err(|cause| format!("It was lost while it started: {cause}."))?
+            .kind
+        {
             Some(Event::Unable(cause)) => Err(cause),
             _ => Ok((control, events)),
         }
@@ -104,7 +122,7 @@ impl Session<'_> {
     async fn next_event(&self, events: &mut Streaming<control::Event>) -> Result<control::Event, String> {
         loop {
             match next_within(events, SILENCE).await? {
-                control::Event { kind: Some(Event::Log(entry)), .. } => (self.log)(entry),
+                control::Event { kind: Some(Event::Log(entry)), .. } => (self.log)(*entry),
                 control::Event { kind: Some(Event::Warning(text)), .. } => (self.warn)(text),
                 event => return Ok(event),
             }
@@ -127,8 +145,12 @@ impl RemoteCalls {
     async fn call<T>(&self, call: impl Future<Output = Result<T, tonic::Status>>) -> Result<T, StoreError> {
         let error = match self.ended.run_until_cancelled(timeout(6 * SILENCE, call)).await {
             Some(Ok(Ok(answer))) => return Ok(answer),
-            Some(Ok(Err(status))) if status.code() == tonic::Code::DataLoss => JobError::External(status.message().into()),
-            _ => JobError::Lost(format!("{} is lost: it has not given its part of a checkpoint", name_of(&self.address))),
+            Some(Ok(Err(status))) if status.code() == tonic::Code::DataLoss => {
+                JobError::External(status.message().into())
+            }
+            _ => {
+                JobError::Lost(format!("{} is lost: it has not given its part of a checkpoint", name_of(&self.address)))
+            }
         };
         Err(error.interrupting())
     }
@@ -153,12 +175,18 @@ impl WorkerCalls for RemoteCalls {
         Box::new(move |id| stream::once(calls.clone().read_records(connection.clone(), id)).try_flatten().boxed())
     }
 
-    fn host_function(&self, environment: EnvironmentId, orders: mpsc::Receiver<()>) -> BoxStream<'static, FunctionEvent> {
-        let expect = function_command::Kind::Expect(ExpectFunction { run: self.run.clone(), environment: environment as u32 });
+    fn host_function(
+        &self,
+        environment: EnvironmentId,
+        orders: mpsc::Receiver<()>,
+    ) -> BoxStream<'static, FunctionEvent> {
+        let expect =
+            function_command::Kind::Expect(ExpectFunction { run: self.run.clone(), environment: environment as u32 });
         let orders = ReceiverStream::new(orders).map(|()| function_command::Kind::Work(Empty {}));
-        let commands = stream::iter([expect]).chain(orders).map(|kind| FunctionCommand { kind: Some(kind) }).boxed();
+        let commands = stream::iter([expect]).chain(orders).map(|kind| FunctionCommand { kind: Some(kind) });
         let mut control = self.control.clone();
-        let events = stream::once(async move { control.host_function(commands).await.map(Response::into_inner) }).try_flatten();
+        let events =
+            stream::once(async move { control.host_function(commands).await.map(Response::into_inner) }).try_flatten();
         let kinds = events.scan((), |(), event| std::future::ready(event.ok().and_then(|event| event.kind)));
         kinds.take_until(self.ended.clone().cancelled_owned()).boxed()
     }

@@ -30,7 +30,15 @@ pub(crate) struct CheckpointSchedule {
 impl CheckpointSchedule {
     pub fn new(interval: Duration, latency_target: Duration, now: Instant) -> Self {
         let short_interval = interval.min(latency_target / 2);
-        Self { interval, short_interval, state: State::Idle, id: 0, begun_at: now, wanted: Urgency::None, was_draining: false }
+        Self {
+            interval,
+            short_interval,
+            state: State::Idle,
+            id: 0,
+            begun_at: now,
+            wanted: Urgency::None,
+            was_draining: false,
+        }
     }
 
     pub fn is_idle(&self) -> bool {

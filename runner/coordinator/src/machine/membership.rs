@@ -31,7 +31,8 @@ pub(crate) struct Membership {
 impl Membership {
     /// With the service's own worker, which is ready.
     pub fn new(own_slots: usize, max_slots: Option<usize>) -> Self {
-        let (assignment, max_slots) = (Assignment::embedded(own_slots), max_slots.map_or(usize::MAX, |most| most.max(own_slots)));
+        let (assignment, max_slots) =
+            (Assignment::embedded(own_slots), max_slots.map_or(usize::MAX, |most| most.max(own_slots)));
         let mut membership = Self { workers: BTreeMap::new(), assignment: assignment.clone(), max_slots };
         assignment.members.into_iter().for_each(|member| membership.add(member));
         membership
@@ -50,16 +51,22 @@ impl Membership {
         self.workers.remove(&worker).is_some_and(|entry| entry.standing.is_some())
     }
 
-    pub fn on_running(&mut self, worker: WorkerId) { self.promote(worker, Standing::Starting, Standing::Running); }
+    pub fn on_running(&mut self, worker: WorkerId) {
+        self.promote(worker, Standing::Starting, Standing::Running);
+    }
 
-/// What a worker says before it has its new share is about the old one, and does not count.
-pub fn on_finished(&mut self, worker: WorkerId) { self.promote(worker, Standing::Running, Standing::Finished); }
+    /// What a worker says before it has its new share is about the old one, and does not count.
+    pub fn on_finished(&mut self, worker: WorkerId) {
+        self.promote(worker, Standing::Running, Standing::Finished);
+    }
 
-fn promote(&mut self, worker: WorkerId, from: Standing, to: Standing) {
- if let Some(entry) = self.workers.get_mut(&worker).filter(|entry| entry.standing == Some(from)) { entry.standing = Some(to); }
-}
+    fn promote(&mut self, worker: WorkerId, from: Standing, to: Standing) {
+        if let Some(entry) = self.workers.get_mut(&worker).filter(|entry| entry.standing == Some(from)) {
+            entry.standing = Some(to);
+        }
+    }
 
-/// The workers that have a part in the job.
+    /// The workers that have a part in the job.
     pub fn active(&self) -> Vec<WorkerId> {
         self.workers.iter().filter(|(_, entry)| entry.standing.is_some()).map(|(&id, _)| id).collect()
     }

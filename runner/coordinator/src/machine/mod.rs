@@ -12,11 +12,10 @@ use std::time::Duration;
 use sponge_exchange::{Assignment, Member};
 use sponge_operator::JobError;
 use sponge_progress::WorkerId;
-use sponge_proto::control::{Empty, Mode, ProbeReply, Rescale, SetMode, Start, Urgency};
 use sponge_proto::control::command::Kind as Command;
+use sponge_proto::control::{Empty, Mode, ProbeReply, Rescale, SetMode, Start, Urgency};
 use tokio::time::Instant;
 
-use crate::job::Pause;
 use self::membership::Standing;
 use self::probe::Probe;
 
@@ -44,7 +43,9 @@ pub(crate) enum Input {
     /// The checkpoint could not be written, since a worker did not give its records.
     RecordsLost(String),
     /// The job is to checkpoint and stand still. What is on its way has until then to arrive.
-    Pause { until: Instant },
+    Pause {
+        until: Instant,
+    },
     Resume,
     Drain,
 }
@@ -59,9 +60,13 @@ pub(crate) enum Action {
     /// The job goes back to its latest checkpoint, for this cause.
     RollBack(String),
     /// Store the snapshots that have come.
-    Write { is_draining: bool },
+    Write {
+        is_draining: bool,
+    },
     /// A checkpoint that began then is stored.
-    Stored { begun_at: Instant },
+    Stored {
+        begun_at: Instant,
+    },
     Paused,
     End,
 }
@@ -73,10 +78,14 @@ enum Phase {
     Starting,
     Running,
     /// Running steps end, so that workers can come or go.
-    Stopping { until: Instant },
+    Stopping {
+        until: Instant,
+    },
     /// The four phases of a pause. First the sources stop, and what is on its way arrives.
     Settling,
-    Checkpointing { has_begun: bool },
+    Checkpointing {
+        has_begun: bool,
+    },
     Finalizing,
     Paused,
 }
@@ -153,13 +162,16 @@ impl Coordinator {
                 self.actions.push(Action::Release(worker));
             }
             Input::Running(worker) => self.membership.on_running(worker),
-            
+
             Input::Finished(worker) => self.membership.on_finished(worker),
             Input::ProbeReply(worker, reply) => self.probe.on_reply(worker, reply, now),
             Input::Pause { until } => self.pause = Some(until),
             Input::Resume => {
                 self.pause = None;
-                if matches!(self.phase, Phase::Settling | Phase::Checkpointing { .. } | Phase::Finalizing | Phase::Paused) {
+                if matches!(
+                    self.phase,
+                    Phase::Settling | Phase::Checkpointing { .. } | Phase::Finalizing | Phase::Paused
+                ) {
                     self.enter(Phase::Running);
                 }
             }
@@ -210,7 +222,9 @@ impl Coordinator {
 
     /// Returns false if that has to wait.
     fn restart(&mut self, now: Instant) -> Result<bool, JobError> {
-        let Some(checkpoints) = &mut self.checkpoints else { return Err(JobError::Lost(self.loss.take().unwrap_or_default())) };
+        let Some(checkpoints) = &mut self.checkpoints else {
+            return Err(JobError::Lost(self.loss.take().unwrap_or_default()));
+        };
         // A write that was dropped might still land, and the log would take that for another service's.
         if checkpoints.is_writing() || self.phase == Phase::Paused {
             return Ok(false);
@@ -218,7 +232,10 @@ impl Coordinator {
         let cause = self.loss.take().unwrap_or_default();
         self.losses += 1;
         if self.losses >= MOST_LOSSES {
-            return Err(JobError::External(format!("{cause}. That has happened {} times since the last checkpoint.", self.losses)));
+            return Err(JobError::External(format!(
+                "{cause}. That has happened {} times since the last checkpoint.",
+                self.losses
+            )));
         }
         checkpoints.restart(now);
         self.actions.push(Action::RollBack(cause));
@@ -239,7 +256,9 @@ impl Coordinator {
                 self.phase = Phase::Running;
             }
             Phase::Starting => {}
-            _ if self.membership.standing() == Some(Standing::Finished) => self.actions.extend(is_idle.then_some(Action::End)),
+            _ if self.membership.standing() == Some(Standing::Finished) => {
+                self.actions.extend(is_idle.then_some(Action::End))
+            }
             Phase::Running | Phase::Stopping { .. } if self.pause.is_some() => self.enter(Phase::Settling),
             Phase::Running => return self.run(now),
             Phase::Stopping { .. } if is_idle && findings.is_some_and(|it| it.can_hand_over) => self.rescale(),
@@ -254,7 +273,9 @@ impl Coordinator {
                 }
                 return earliest([Some(until), self.send_probe(now)]);
             }
-            Phase::Settling if self.pause.is_some_and(|until| now >= until) || findings.is_some_and(|it| it.is_settled) => {
+            Phase::Settling
+                if self.pause.is_some_and(|until| now >= until) || findings.is_some_and(|it| it.is_settled) =>
+            {
                 self.enter(Phase::Checkpointing { has_begun: false });
             }
             Phase::Settling => return earliest([self.pause, self.checkpoint_when_due(now), self.send_probe(now)]),

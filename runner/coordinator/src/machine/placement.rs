@@ -10,6 +10,8 @@ use sponge_progress::WorkerId;
 /// than that takes.
 pub(crate) fn assign(mut members: Vec<Member>, previous: &[WorkerId], max_slots: usize) -> Assignment {
     let mut slots = Assignment::slots_in_turn(&members);
+    // Under a cap, the service's slots are the first to go without.
+    slots.sort_by_key(|&worker| worker == WorkerId::EMBEDDED);
     slots.truncate(max_slots.clamp(1, KEY_GROUPS));
     for member in &mut members {
         member.keyed_slots = slots.iter().filter(|&&worker| worker == member.id).count();
@@ -32,6 +34,8 @@ pub(crate) fn assign(mut members: Vec<Member>, previous: &[WorkerId], max_slots:
 
 #[cfg(test)]
 mod tests {
+    use sponge_proto::control;
+
     use super::*;
 
     #[test]
@@ -44,7 +48,12 @@ mod tests {
                 if members.len() > 1 && rng.u8(..3) == 0 {
                     members.remove(rng.usize(1..members.len()));
                 } else {
-                    members.push(Member { id: WorkerId(id), slots: rng.usize(1..9), keyed_slots: 0, address: String::new() });
+                    members.push(Member {
+                        id: WorkerId(id),
+                        slots: rng.usize(1..9),
+                        keyed_slots: 0,
+                        address: String::new(),
+                    });
                 }
                 let after = assign(members, &before.owners, max_slots);
                 assert_eq!(Assignment::try_from(control::Assignment::from(&after)).as_ref(), Ok(&after), "seed {seed}");
@@ -54,7 +63,8 @@ mod tests {
                 for member in &after.members {
                     let share = KEY_GROUPS * member.keyed_slots / keyed;
                     assert!(count(&after, member.id).abs_diff(share) <= member.keyed_slots, "seed {seed}");
-                    let stayed = before.owners.iter().zip(&after.owners).filter(|&(a, b)| *a == member.id && a == b).count();
+                    let stayed =
+                        before.owners.iter().zip(&after.owners).filter(|&(a, b)| *a == member.id && a == b).count();
                     assert_eq!(stayed, count(&before, member.id).min(count(&after, member.id)), "seed {seed}");
                 }
                 before = after;

@@ -60,8 +60,10 @@ impl Probe {
             let quiet_at = (replies.iter().all(|it| it.is_quiet) && traffic.0 == traffic.1).then_some(traffic);
             // The replies of a wave are from different moments, so only two that agree show that no frame has passed.
             let is_settled = std::mem::replace(&mut self.quiet_at, quiet_at) == quiet_at && quiet_at.is_some();
-            let (has_finalized, can_hand_over) = (replies.iter().all(|it| it.has_finalized), replies.iter().all(|it| it.can_hand_over));
-            (self.findings, self.next_at) = (Some(Findings { is_settled, has_finalized, can_hand_over }), Some(now + PAUSE));
+            let (has_finalized, can_hand_over) =
+                (replies.iter().all(|it| it.has_finalized), replies.iter().all(|it| it.can_hand_over));
+            (self.findings, self.next_at) =
+                (Some(Findings { is_settled, has_finalized, can_hand_over }), Some(now + PAUSE));
         }
     }
 

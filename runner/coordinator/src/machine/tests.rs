@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sponge_exchange::Member;
 use sponge_progress::WorkerId;
-use sponge_proto::control::{Mode, ProbeReply};
 use sponge_proto::control::command::Kind as Command;
+use sponge_proto::control::{Mode, ProbeReply};
 use tokio::time::Instant;
 
 use super::{Action, CheckpointSchedule, Coordinator, Input, Membership};
@@ -29,13 +29,19 @@ impl World {
     fn perform(&mut self, action: Action, epoch: u64) {
         match action {
             Action::Send(worker, command) => self.answer(worker, command, epoch),
-            Action::Release(worker) => drop((self.answers.remove(&worker), self.modes.remove(&worker), self.in_checkpoint.remove(&worker))),
+            Action::Release(worker) => {
+                drop((self.answers.remove(&worker), self.modes.remove(&worker), self.in_checkpoint.remove(&worker)))
+            }
             Action::Started(workers) => self.running = workers,
             Action::RollBack(_) => assert!(!self.is_writing && !self.is_paused),
             Action::Write { .. } => assert!(!std::mem::replace(&mut self.is_writing, true)),
             Action::Stored { .. } => self.stored += 1,
             Action::Paused => {
-                assert!(!self.is_writing && self.in_checkpoint.is_empty() && self.modes.values().all(|mode| *mode == Mode::Stopped));
+                assert!(
+                    !self.is_writing
+                        && self.in_checkpoint.is_empty()
+                        && self.modes.values().all(|mode| *mode == Mode::Stopped)
+                );
                 self.is_paused = true;
             }
             Action::End => panic!("no worker has finished"),
@@ -55,7 +61,8 @@ impl World {
                 Input::Snapshot(worker)
             }
             Command::Probe(id) => {
-                let reply = ProbeReply { id, is_quiet: true, has_finalized: true, can_hand_over: true, ..Default::default() };
+                let reply =
+                    ProbeReply { id, is_quiet: true, has_finalized: true, can_hand_over: true, ..Default::default() };
                 Input::ProbeReply(worker, reply)
             }
             Command::SetMode(order) => return drop(self.modes.insert(worker, order.mode())),
@@ -76,10 +83,19 @@ fn whatever_happens_the_job_runs_on_the_workers_that_stay_and_checkpoints() {
         for step in 1..3000 {
             now += Duration::from_millis(3);
             let input = match if step < 2000 { rng.u32(..200) } else { u32::MAX } {
-                0..3 => Some(Input::Ready(Member { id: *staying.push_mut(WorkerId(step)), slots: 2, keyed_slots: 0, address: String::new() })),
+                0..3 => Some(Input::Ready(Member {
+                    id: *staying.push_mut(WorkerId(step)),
+                    slots: 2,
+                    keyed_slots: 0,
+                    address: String::new(),
+                })),
                 3 if !staying.is_empty() => Some(Input::Leaving(staying.remove(rng.usize(..staying.len())))),
-                4 if !staying.is_empty() && rng.bool() => Some(Input::Lost(staying.remove(rng.usize(..staying.len())), "lost".into())),
-                5 if !std::mem::replace(&mut has_pause, true) => Some(Input::Pause { until: now + Duration::from_secs(1) }),
+                4 if !staying.is_empty() && rng.bool() => {
+                    Some(Input::Lost(staying.remove(rng.usize(..staying.len())), "lost".into()))
+                }
+                5 if !std::mem::replace(&mut has_pause, true) => {
+                    Some(Input::Pause { until: now + Duration::from_secs(1) })
+                }
                 6 | u32::MAX if std::mem::take(&mut has_pause) => {
                     world.is_paused = false;
                     Some(Input::Resume)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use sponge_coders::{Header, WindowCodec};
 use sponge_plan::{
-    ChannelId, SourceSplit, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, Splittable, Stage, StageKind,
+    ChannelId, EnvironmentId, Gate, GateSide, Operator, Placement, SideRead, SourceSplit, Splittable, Stage, StageKind,
     StageOutput, Stateful, Task, TaskId, TimerDomain, UserState, View,
 };
 use sponge_proto::pipeline as pb;

@@ -8,9 +8,9 @@ use sponge_proto::admin::{Query, SavepointRequest};
 use sponge_proto::job_api::{CancelJobRequest, DrainJobRequest};
 use sponge_scheduler::Quality;
 
+use super::{Exit, Failure, Service, ServiceArgs, print};
 use crate::text::{indented, printable};
 use crate::views::{Detail, Logs, Summary, UserMetric, Value};
-use super::{Exit, Failure, Service, ServiceArgs, print};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const FAILED: &str = "FAILED";

@@ -11,9 +11,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::DropGuard;
 
-use super::{LAST_WRITE_WITHIN, Stored, record};
 use super::index::Entry;
 use super::location::{Claim, JobStore};
+use super::{LAST_WRITE_WITHIN, Stored, record};
 
 /// How long a stream has to finish what is on its way before a savepoint, an update or a shutdown.
 const SETTLE_WITHIN: Duration = Duration::from_secs(10);

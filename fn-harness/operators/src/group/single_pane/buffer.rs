@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use sponge_coders::{Batch, Pane, Window, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, Pane, Window, time};
 use sponge_operator::JobError;
 use sponge_windows::OutputTime;
 
-use crate::group::emit::{Emitter, Heading};
 use super::runs::Run;
+use crate::group::emit::{Emitter, Heading};
 
 /// The rows of one window, or those of all sessions.
 #[derive(Default)]

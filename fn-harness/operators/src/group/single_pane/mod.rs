@@ -12,18 +12,18 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use sponge_coders::{Batch, Reader, Window, WindowCodec, put_timestamp, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, Reader, Window, WindowCodec, put_timestamp, time};
 use sponge_operator::{Collector, Item, JobError, Operator, Pending, Scope, Step};
 use sponge_plan::Group;
 use sponge_state::{Charge, DiskError, KeyGroups, LoadError, Space, StoredBatch, Tag, UNEXPECTED, compute, put_index};
 use sponge_store::{Changes, Records};
 use sponge_windows::{Clocks, Merging};
 
-use crate::context::TaskContext;
 use self::buffer::WindowBuffer;
 use self::runs::{Entry, Run};
 use super::emit::Emitter;
+use crate::context::TaskContext;
 
 /// What a row takes in a buffer, with the room to sort it.
 const ROW_BYTES: usize = 48;
@@ -38,7 +38,9 @@ pub(super) fn applies(group: &Group, bounded: bool) -> bool {
 }
 
 pub(crate) struct SinglePaneGroup {
-    task: Arc<TaskContext>, group: Arc<Group>, buffers: BTreeMap<Window, WindowBuffer>,
+    task: Arc<TaskContext>,
+    group: Arc<Group>,
+    buffers: BTreeMap<Window, WindowBuffer>,
     serial: usize,
     /// Every batch in a buffer, by the last instant of its last window and its serial number. With each is the time
     /// before which windows had closed when it came. A checkpoint holds these, and not the buffers.
@@ -69,21 +71,11 @@ fn windows_of(group: &Group, codec: WindowCodec, batch: &Batch, mut visit: impl 
 }
 
 impl SinglePaneGroup {
-    pub fn new(task: Arc<TaskContext>, group: Arc<Group>) -> Self { let space = task.space().clone();
+    pub fn new(task: Arc<TaskContext>, group: Arc<Group>) -> Self {
+        let space = task.space().clone();
         let (buffers, serial, batches, saved, gone, held) = Default::default();
         let (closed, closed_in_checkpoint, charge) = (time::MIN, time::MIN, space.charge(0));
-        Self { task, group,
-            buffers,
-            serial,
-            batches,
-            closed,
-            closed_in_checkpoint,
-            saved,
-            gone,
-            space,
-            held,
-            charge,
-        }
+        Self { task, group, buffers, serial, batches, closed, closed_in_checkpoint, saved, gone, space, held, charge }
     }
 
     fn has_sessions(&self) -> bool {
@@ -132,9 +124,9 @@ impl SinglePaneGroup {
         let mut held: Vec<_> = self.batches.extract_if(.., |_, (kept, _)| kept.at_hand().is_some()).collect();
         held.sort_unstable_by_key(|((_, serial), _)| *serial);
         self.gone.extend(held.iter().map(|((_, serial), _)| *serial).filter(|serial| *serial <= self.saved));
-        self.buffers
-            .values_mut()
-            .for_each(|buffer| *buffer = WindowBuffer { runs: std::mem::take(&mut buffer.runs), ..WindowBuffer::default() });
+        self.buffers.values_mut().for_each(|buffer| {
+            *buffer = WindowBuffer { runs: std::mem::take(&mut buffer.runs), ..WindowBuffer::default() }
+        });
         self.held = (0, 0);
         self.charge.set(0);
 
@@ -196,7 +188,8 @@ impl SinglePaneGroup {
             compute(Item::bytes_of(&input), || input.iter().map(|item| self.add(&item.batch, closed)).sum::<u64>());
         drop(input);
 
-        let task = self.task.clone(); let mut emitter = Emitter::new(&task, &mut step.output, &self.group);
+        let task = self.task.clone();
+        let mut emitter = Emitter::new(&task, &mut step.output, &self.group);
         // Windows that end together fire together, so that one time says which have.
         while let Some(first) = self.buffers.first_entry()
             && let instant = last_instant(first.key())
@@ -231,7 +224,10 @@ impl Operator for SinglePaneGroup {
         Pending { hold, wake_at: Clocks { watermark: hold + 1, ..Clocks::NEVER }, side_revision: None }
     }
 
-    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> { if scope == Scope::Everything { (self.saved, self.gone) = (0, Vec::new()); }
+    fn snapshot(&mut self, scope: Scope, changes: &mut Changes) -> Result<(), DiskError> {
+        if scope == Scope::Everything {
+            (self.saved, self.gone) = (0, Vec::new());
+        }
         let name = |serial| Tag::Batch.then(move |out| put_index(out, serial));
         changes.put(Tag::Closed.then(|_| {}), |out| put_timestamp(out, self.closed));
         self.gone.drain(..).for_each(|serial| changes.remove(name(serial)));
@@ -246,8 +242,6 @@ impl Operator for SinglePaneGroup {
         Ok(())
     }
 
-    
-
     fn restore(&mut self, records: &Records, groups: &KeyGroups) -> Result<(), LoadError> {
         for (name, value) in records.iter() {
             let value = &mut Reader::new(value);
@@ -257,7 +251,9 @@ impl Operator for SinglePaneGroup {
                     let closed = value.timestamp()?.max(self.closed_in_checkpoint);
                     let Some(batch) = Batch::load(value, |key| groups.has(key))? else { continue };
                     if self.group.assign.is_none() {
-                        batch.runs().try_for_each(|run| self.task.input.window.skip_list(&mut Reader::new(run.windows)))?;
+                        batch
+                            .runs()
+                            .try_for_each(|run| self.task.input.window.skip_list(&mut Reader::new(run.windows)))?;
                     }
                     self.add(&batch, closed);
                 }

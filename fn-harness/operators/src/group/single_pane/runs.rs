@@ -7,8 +7,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use sponge_coders::{Batch, BatchBuilder, Pane, Row, Window, WindowCodec, time};
 use sponge_coders::time::Millis;
+use sponge_coders::{Batch, BatchBuilder, Pane, Row, Window, WindowCodec, time};
 use sponge_operator::JobError;
 use sponge_state::{DiskError, Space, StoredBatch};
 use sponge_windows::OutputTime;

@@ -10,8 +10,8 @@ use std::time::Duration;
 use sponge_operators::MeteredExecutor;
 use tokio::time::Instant;
 
-use crate::flow::{Partition, Router, Task};
 use super::Offload;
+use crate::flow::{Partition, Router, Task};
 
 /// For this long after functions have come or gone, restrictions move freely. Otherwise, at most this often,
 /// or four times as often while a partition is behind.
@@ -50,7 +50,9 @@ impl Offload {
         let burden = |(index, partition): (usize, &Partition)| {
             let (executor, upkeep, mut weight) = match &partition.source.function {
                 Some(function) => (function, 0.0, each / self.meter.speed(router.environment)),
-                None if index < task.own_partitions() => (task.context.local_executor(router.environment, index), upkeep, each),
+                None if index < task.own_partitions() => {
+                    (task.context.local_executor(router.environment, index), upkeep, each)
+                }
                 None => return Burden { load: f64::INFINITY, weight: each },
             };
             let (other, count) = (executor.other_usage(), partition.restrictions() as f64);
@@ -81,8 +83,12 @@ impl Offload {
             let after = |index: &usize| burdens[*index].load + burdens[*index].weight;
             let givers = (0..burdens.len()).filter(|&index| task.partitions()[index].queue().restrictions() > 0);
             let from = givers.max_by(|a, b| burdens[*a].load.total_cmp(&burdens[*b].load));
-            let Some((from, to)) = from.zip((0..burdens.len()).min_by(|a, b| after(a).total_cmp(&after(b)))) else { break };
-            let gains = may_even_out && burdens[from].load > floor && after(&to) < burdens[from].load - burdens[to].weight / 2.0;
+            let Some((from, to)) = from.zip((0..burdens.len()).min_by(|a, b| after(a).total_cmp(&after(b)))) else {
+                break;
+            };
+            let gains = may_even_out
+                && burdens[from].load > floor
+                && after(&to) < burdens[from].load - burdens[to].weight / 2.0;
             if from == to || !(gains || burdens[from].load.is_infinite()) {
                 break;
             }

@@ -42,7 +42,13 @@ impl LoadMeter {
         self.at + if self.has_news && flow.share.me == WorkerId::EMBEDDED { SOONEST } else { EVERY }
     }
 
-    pub(super) fn measure(&mut self, flow: &Dataflow, functions: &[Arc<MeteredExecutor>], offloaded: u64, now: Instant) -> Load {
+    pub(super) fn measure(
+        &mut self,
+        flow: &Dataflow,
+        functions: &[Arc<MeteredExecutor>],
+        offloaded: u64,
+        now: Instant,
+    ) -> Load {
         let weight = ((now - self.at).as_secs_f64() / SPEED_SECONDS).min(1.0);
         let mut environments = Vec::new();
         for (environment, speed) in self.speeds.iter_mut().enumerate() {
@@ -50,7 +56,9 @@ impl LoadMeter {
             // The work of the busiest task that has run on both sides, and its speed in functions.
             let mut busiest = (f64::MIN, 1.0);
             for task in flow.unfinished().filter(|task| task.watermark != time::END) {
-                let Some(router) = task.router.as_ref().filter(|router| router.environment == environment) else { continue };
+                let Some(router) = task.router.as_ref().filter(|router| router.environment == environment) else {
+                    continue;
+                };
                 let add = if router.route == Route::Restrictions { add_source } else { add_stage };
                 let useful = add(&mut load, task, router, now);
                 load.useful_functions += if task.context.may_offload() { useful } else { 0.0 };

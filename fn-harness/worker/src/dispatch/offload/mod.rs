@@ -14,9 +14,9 @@ use sponge_plan::{Route, TaskId};
 use sponge_proto::control;
 use tokio::time::Instant;
 
-use crate::flow::{Dataflow, Reading, Task, Verdict};
 use self::load_meter::LoadMeter;
 use super::steps::{OpenStep, Steps};
+use crate::flow::{Dataflow, Reading, Task, Verdict};
 
 pub(crate) use self::route::StepPlan;
 
@@ -68,12 +68,14 @@ impl Offload {
 
     /// The load, if it is time to report that.
     pub fn measure(&mut self, flow: &Dataflow, now: Instant) -> Option<control::Load> {
-        (now >= self.meter.due(flow)).then(|| self.meter.measure(flow, &self.functions, self.pool.take_offloaded(), now))
+        (now >= self.meter.due(flow))
+            .then(|| self.meter.measure(flow, &self.functions, self.pool.take_offloaded(), now))
     }
 
     /// The functions that `task` may use now. One that has ended keeps none from being released.
     fn functions_for(&self, task: &Task) -> Vec<Arc<MeteredExecutor>> {
-        let Some(router) = task.router.as_ref().filter(|_| task.watermark != time::END && task.context.may_offload()) else {
+        let Some(router) = task.router.as_ref().filter(|_| task.watermark != time::END && task.context.may_offload())
+        else {
             return Vec::new();
         };
         self.functions.iter().filter(|it| it.environment == router.environment).cloned().collect()

@@ -10,10 +10,10 @@ use sponge_operators::{Booking, MeteredExecutor, wall_clock};
 use sponge_plan::Route;
 use tokio::time::Instant;
 
+use super::Offload;
 use crate::dispatch::slot_pool::{Allocation, SlotPool};
 use crate::dispatch::steps::Steps;
 use crate::flow::{Dataflow, PartitionId, Task};
-use super::Offload;
 
 /// A step with less work than this share of a tick is not worth a trip.
 const SMALL: f64 = 0.1;
@@ -40,13 +40,27 @@ pub(crate) struct StepPlan {
 
 impl From<Allocation> for StepPlan {
     fn from(allocation: Allocation) -> Self {
-        Self { allocation, executors: Vec::new(), booking: None, most_elements: usize::MAX, keys: None, is_source_alone: false }
+        Self {
+            allocation,
+            executors: Vec::new(),
+            booking: None,
+            most_elements: usize::MAX,
+            keys: None,
+            is_source_alone: false,
+        }
     }
 }
 
 impl Offload {
     /// `local` is the room that the worker has for the step. `None` if it cannot start now.
-    pub fn route(&self, flow: &mut Dataflow, id: PartitionId, local: Option<Allocation>, slots: &SlotPool, steps: &Steps) -> Option<StepPlan> {
+    pub fn route(
+        &self,
+        flow: &mut Dataflow,
+        id: PartitionId,
+        local: Option<Allocation>,
+        slots: &SlotPool,
+        steps: &Steps,
+    ) -> Option<StepPlan> {
         match flow.task(id.task).router.as_ref()?.route {
             Route::Restrictions => self.route_source(flow, id),
             Route::Bundles => self.route_bundle(flow, id, local, slots),
@@ -77,7 +91,13 @@ impl Offload {
         })
     }
 
-    fn route_bundle(&self, flow: &Dataflow, id: PartitionId, local: Option<Allocation>, slots: &SlotPool) -> Option<StepPlan> {
+    fn route_bundle(
+        &self,
+        flow: &Dataflow,
+        id: PartitionId,
+        local: Option<Allocation>,
+        slots: &SlotPool,
+    ) -> Option<StepPlan> {
         let (task, partition, tick) = (flow.task(id.task), flow.partition(id), flow.job.tick.as_secs_f64());
         let (functions, cost) = (self.functions_for(task), task.activity.cost);
         if functions.is_empty() || (partition.queue().elements() as f64 * cost) < SMALL * tick {
@@ -89,7 +109,9 @@ impl Offload {
             return None;
         }
         let free = functions.into_iter().filter(|function| function.booked() < BOOKINGS);
-        let best = free.map(|function| (function.booked() as f64 + function.usage(), function)).min_by(|a, b| a.0.total_cmp(&b.0));
+        let best = free
+            .map(|function| (function.booked() as f64 + function.usage(), function))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
         let plan = match best {
             Some((wait, function)) if local.is_none_or(|local| wait < slots.pressure(local) - HOME_ADVANTAGE) => {
                 StepPlan { booking: Some(function.book()), executors: vec![function], ..Allocation::Nothing.into() }

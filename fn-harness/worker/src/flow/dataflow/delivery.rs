@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use sponge_exchange::{Envelope, ExchangeError, Frame, Signal};
 use sponge_operator::{Collector, Commit, Item, Produced, Queued};
+use sponge_operators::StepOutput;
 use sponge_plan::TaskId;
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::FiredKeys;
 use sponge_state::{DiskError, FiredKey, compute};
 
-use crate::flow::layout::{KeyScheme, PartitionId, Routing};
 use super::Dataflow;
+use crate::flow::layout::{KeyScheme, PartitionId, Routing};
 
 impl Dataflow {
     /// Hands the output of a step to its readers.
@@ -24,7 +25,10 @@ impl Dataflow {
                     continue;
                 }
                 self.elements += batch.rows() as u64;
-                let envelope = Envelope { is_in_checkpoint: commit.is_in_checkpoint, ..Envelope::new(reader, from.index, batch.clone()) };
+                let envelope = Envelope {
+                    is_in_checkpoint: commit.is_in_checkpoint,
+                    ..Envelope::new(reader, from.index, batch.clone())
+                };
                 match scheme.zip(routing.as_ref()) {
                     Some((scheme, routing)) if Arc::ptr_eq(routing, &share.division(scheme).routing) => {
                         self.send_to_bucket(scheme, bucket, envelope);
@@ -176,7 +180,8 @@ impl Dataflow {
             }
             Signal::Repaid(task) => self.task_mut(self.checked_task(task as usize)?).loans.on_repaid(),
             Signal::FiredKeys(FiredKeys { view, hashes, expiries }) => {
-                let keys = Vec::from_iter(hashes.into_iter().zip(expiries).map(|(hash, expiry)| FiredKey { hash, expiry }));
+                let keys =
+                    Vec::from_iter(hashes.into_iter().zip(expiries).map(|(hash, expiry)| FiredKey { hash, expiry }));
                 self.job.views.get(&(view as usize)).ok_or(ExchangeError::Invalid("side input"))?.on_fired(&keys);
             }
             other => return Ok(Some(other)),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sponge_coders::time;
 use sponge_coders::time::Millis;
 use sponge_exchange::{Assignment, Credits, Exchange, Signal};
-use sponge_operator::{Health, Item, Queued};
+use sponge_operator::{Health, Queued};
 use sponge_operators::{JobContext, TaskContext, side_expiry_time};
 use sponge_plan::{Operator, Plan, TaskId};
 use sponge_progress::{Node, Tracker, WorkerId};
@@ -56,8 +56,19 @@ pub(crate) struct Dataflow {
 
 impl Dataflow {
     /// With no partitions until [`Self::repartition`].
-    pub fn new(plan: &Plan, job: Arc<JobContext>, exchange: Exchange, assignment: Assignment, me: WorkerId, has_checkpoints: bool) -> Self {
-        let node = |task: &sponge_plan::Task| Node { input: task.input, outputs: task.outputs.clone(), after: task.after.clone() };
+    pub fn new(
+        plan: &Plan,
+        job: Arc<JobContext>,
+        exchange: Exchange,
+        assignment: Assignment,
+        me: WorkerId,
+        has_checkpoints: bool,
+    ) -> Self {
+        let node = |task: &sponge_plan::Task| Node {
+            input: task.input,
+            outputs: task.outputs.clone(),
+            after: task.after.clone(),
+        };
         let tasks = TaskContext::all_of(plan, &job).into_iter().zip(TaskLayout::all_of(plan));
         Self {
             tracker: Tracker::new(plan.tasks.iter().map(node).collect(), &assignment.workers()),
