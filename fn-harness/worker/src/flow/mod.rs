@@ -21,7 +21,7 @@ mod task;
 pub(crate) use self::backlog::{Extent, Reading, Verdict};
 pub(crate) use self::dataflow::Dataflow;
 pub(crate) use self::layout::{PartitionId, Routing};
-pub(crate) use self::pacing::{PacedBundle, Pacer};
+pub(crate) use self::pacing::PacedBundle;
 pub(crate) use self::partition::Partition;
 pub(crate) use self::router::Router;
 pub(crate) use self::script::Script;

@@ -65,8 +65,14 @@ impl World {
                     ProbeReply { id, is_quiet: true, has_finalized: true, can_hand_over: true, ..Default::default() };
                 Input::ProbeReply(worker, reply)
             }
-            Command::SetMode(order) => return drop(self.modes.insert(worker, order.mode())),
-            Command::CheckpointComplete(_) => return drop(self.in_checkpoint.remove(&worker)),
+            Command::SetMode(order) => {
+                self.modes.insert(worker, order.mode());
+                return;
+            }
+            Command::CheckpointComplete(_) => {
+                self.in_checkpoint.remove(&worker);
+                return;
+            }
             _ => return,
         };
         self.answers.entry(worker).or_default().push_back((epoch, answer));
