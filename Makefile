@@ -61,6 +61,7 @@ setup:
 
 lint: $(SETUPS) dev-build
 	cargo fmt --all --check
+	ci/import-circles
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
