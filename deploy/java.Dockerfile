@@ -8,7 +8,8 @@ ARG RUST=rust:1.95-slim
 FROM ${RUST} AS rust
 
 FROM ${BASE} AS build
-RUN dnf install -y gcc
+# Kafka's client and its OpenSSL are built from source.
+RUN dnf install -y gcc gcc-c++ make perl
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH

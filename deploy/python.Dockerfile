@@ -13,7 +13,8 @@ RUN dnf install -y python${PYTHON_VERSION} && dnf clean all \
 ENV PATH=/opt/sponge/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
 FROM python AS build
-RUN dnf install -y gcc
+# Kafka's client and its OpenSSL are built from source.
+RUN dnf install -y gcc gcc-c++ make perl
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
