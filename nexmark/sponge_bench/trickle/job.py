@@ -4,7 +4,9 @@ It prints a line once the job is submitted, and cancels the job when its input c
 """
 
 import json
+import os
 import sys
+import threading
 from pathlib import Path
 
 import apache_beam as beam
@@ -23,10 +25,13 @@ def main(case: Case, address: str, notes: Notes) -> None:
     pipelines.build(pipeline, case, address, notes)
     result = pipeline.run()
     print("Submitted", flush=True)
-    sys.stdin.read()
-    if result.state == "FAILED":
-        result.wait_until_finish()  # Raises the job's error.
-    result.cancel()
+
+    def cancel_when_input_closes() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        result.cancel()
+
+    threading.Thread(target=cancel_when_input_closes, daemon=True).start()
+    result.wait_until_finish()
 
 
 if __name__ == "__main__":

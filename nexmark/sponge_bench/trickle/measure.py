@@ -53,6 +53,8 @@ def measure(case: Case, broker: Any) -> Measured:
         feed.begin()
         deadline = time.monotonic() + _START_SECONDS
         while notes.is_empty():
+            if job.status() == psutil.STATUS_ZOMBIE:
+                raise RuntimeError("The job has ended without a result.")
             if time.monotonic() > deadline:
                 raise RuntimeError(f"The job has had no result in {_START_SECONDS} s.")
             time.sleep(0.1)

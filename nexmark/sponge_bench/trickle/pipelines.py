@@ -21,7 +21,7 @@ def build(pipeline: beam.Pipeline, case: Case, address: str, notes: Notes) -> No
             | beam.Map(_key_event if case.source == sources.SDF else _key_row)
             | beam.WindowInto(FixedWindows(1))
             | beam.CombinePerKey(sum)
-            | beam.MapTuple(_note_sum, notes)
+            | beam.Map(_note_sum, notes)
         )
         return
     rows = events | Functor(["2 * number AS twice", "sent"], filter="number >= 0")
@@ -41,7 +41,8 @@ def _key_row(row: Any) -> tuple[int, int]:
     return row.number % _KEYS, 1
 
 
-def _note_sum(key: int, total: int, notes: Notes, window: Any = beam.DoFn.WindowParam) -> None:
+def _note_sum(pair: tuple[int, int], notes: Notes, window: Any = beam.DoFn.WindowParam) -> None:
+    _, total = pair
     notes.add(float(window.end), total)
 
 
