@@ -57,6 +57,9 @@ def run(args: argparse.Namespace) -> int:
         print(f"WRONG OUTPUT: the groups have {measured.data:,} bytes, not {expected:,}.")
         return 1
     _print(measured, args.workers)
+    if measured.grouping_hosts < args.workers:
+        print("That says little, since some workers have had no part in the shuffle.")
+        return 1
     return 0
 
 
