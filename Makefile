@@ -134,7 +134,7 @@ chaos: venv dev-build $(WEED)
 
 # For example: make fuzz FUZZ=coders FUZZ_SECONDS=60
 fuzz: dev-build
-	CARGO_TARGET_DIR=$(TARGET) ci/fuzz/run $(FUZZ)
+	CARGO_TARGET_DIR=$(TARGET) tests/fuzz/run $(FUZZ)
 
 bench: bench-batch bench-scale bench-paths bench-native bench-schedule bench-order bench-trickle bench-data-plane
 

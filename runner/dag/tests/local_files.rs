@@ -1,4 +1,4 @@
-//! Which sinks of Java and Go stay on the service's machine. `ci/python/local_files_test.py` has those of Python.
+//! Which sinks of Java and Go stay on the service's machine. `tests/e2e/local_files_test.py` has those of Python.
 #![allow(clippy::unwrap_used)]
 
 #[allow(dead_code)]

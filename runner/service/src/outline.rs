@@ -32,7 +32,7 @@ pub fn outline(plan: &Plan) -> Vec<Node> {
     let node = |(id, task): (TaskId, &Task)| {
         let stage = if let Operator::Stage(stage) = &task.operator { Some(stage) } else { None };
         if let Some(StageKind::Splittable(source)) = stage.map(|stage| &stage.kind) {
-            source.cut.iter().for_each(|split| split_from[task.outputs[split.output]] = Some(id));
+            source.split.iter().for_each(|split| split_from[task.outputs[split.output]] = Some(id));
         }
         let transient = stage.is_some() && task.route.is_some();
         task.outputs.iter().for_each(|&output| from_functions[output] |= transient);
