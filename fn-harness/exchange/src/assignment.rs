@@ -44,11 +44,13 @@ impl Assignment {
     }
 
     /// The worker of each slot, in the order in which work is dealt: every worker's first slot, then every second.
-    /// The service has other things to do, so it comes last.
+    /// The service has other things to do, so all of its slots come last.
     pub fn slots_in_turn(members: &[Member]) -> Vec<WorkerId> {
         let rounds = members.iter().map(|member| member.slots).max().unwrap_or(0);
         let round = |slot| members.iter().rev().filter(move |member| slot < member.slots).map(|member| member.id);
-        (0..rounds).flat_map(round).collect()
+        let mut slots = Vec::from_iter((0..rounds).flat_map(round));
+        slots.sort_by_key(|&worker| worker == WorkerId::EMBEDDED);
+        slots
     }
 }
 

@@ -10,8 +10,7 @@ use sponge_progress::WorkerId;
 /// than that takes.
 pub(crate) fn assign(mut members: Vec<Member>, previous: &[WorkerId], max_slots: usize) -> Assignment {
     let mut slots = Assignment::slots_in_turn(&members);
-    // Under a cap, the service's slots are the first to go without.
-    slots.sort_by_key(|&worker| worker == WorkerId::EMBEDDED);
+
     slots.truncate(max_slots.clamp(1, KEY_GROUPS));
     for member in &mut members {
         member.keyed_slots = slots.iter().filter(|&&worker| worker == member.id).count();
