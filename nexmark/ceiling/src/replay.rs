@@ -15,7 +15,7 @@ use crate::totals::Totals;
 pub async fn run(chains: Vec<Chain>, executors: &[Vec<Arc<dyn Executor>>], slots: usize) -> Result<Totals> {
     let (chains, totals) = (Mutex::new(chains.into_iter()), Mutex::new(Totals::default()));
     let next = || chains.lock().next();
-    let seat = async |number: usize| {
+    let slot = async |number: usize| {
         while let Some(chain) = next() {
             for bundle in chain {
                 let executors = &executors[bundle.function.environment];
@@ -24,7 +24,7 @@ pub async fn run(chains: Vec<Chain>, executors: &[Vec<Arc<dyn Executor>>], slots
         }
         anyhow::Ok(())
     };
-    try_join_all((0..2 * slots).map(seat)).await?;
+    try_join_all((0..2 * slots).map(slot)).await?;
     Ok(totals.into_inner())
 }
 

@@ -32,7 +32,7 @@ struct Track {
     sides: Arc<Answers>,
     side_tokens: Vec<CacheToken>,
     /// Bundles with state, by its cache token.
-    lanes: BTreeMap<Bytes, Chain>,
+    partitions: BTreeMap<Bytes, Chain>,
 }
 
 fn identity(row: Row<'_>) -> Vec<u8> {
@@ -44,9 +44,9 @@ impl Track {
     fn record(&mut self, bundle: &Bundle) -> Option<Arc<dyn StateAccess>> {
         let listen = |answers| Some(Arc::new(Listener { state: bundle.state.clone()?, answers }) as _);
         let is_own = |token: &&CacheToken| matches!(token.r#type, Some(cache_token::Type::UserState(_)));
-        if let Some(lane) = bundle.cache_tokens.iter().find(is_own) {
+        if let Some(partition) = bundle.cache_tokens.iter().find(is_own) {
             let answers = Answers::new(bundle.state.as_ref().is_some_and(|state| state.is_blank()));
-            self.lanes.entry(lane.token.clone()).or_default().push(Bundle {
+            self.partitions.entry(partition.token.clone()).or_default().push(Bundle {
                 function: self.function.clone(),
                 input: bundle.input.clone(),
                 timers: bundle.timers.clone(),
@@ -102,7 +102,7 @@ impl Track {
             cache_tokens: self.side_tokens.clone(),
         };
         let single: Vec<_> = chunks.chunks(each).map(|input| vec![bundle(input)]).collect();
-        single.into_iter().chain(self.lanes.into_values())
+        single.into_iter().chain(self.partitions.into_values())
     }
 }
 
@@ -124,9 +124,9 @@ impl Tape {
             })
         };
         let track = |function: &Arc<Function>| {
-            let (parts, input, sides, side_tokens, lanes) = Default::default();
+            let (parts, input, sides, side_tokens, partitions) = Default::default();
             let restrictions = restrictions(function);
-            Track { function: function.clone(), restrictions, parts, input, sides, side_tokens, lanes }
+            Track { function: function.clone(), restrictions, parts, input, sides, side_tokens, partitions }
         };
         Self {
             positions: plan.functions.iter().map(|function| function.descriptor.id.clone()).zip(0..).collect(),

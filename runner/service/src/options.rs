@@ -111,7 +111,7 @@ const MAX_SLOTS: Number = Number {
     kind: Type::Integer,
     default: None,
     least: 1.0,
-    description: "The most slots that the job's keys can be spread over as workers join. By default, those at its start, or 8.",
+    description: "The most slots that the job's keys are spread over as workers join. By default, all of them.",
 };
 const CHECKPOINT_INTERVAL: Number = Number {
     name: "checkpoint_interval",

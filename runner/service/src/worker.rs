@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::read_key;
 use crate::data_dir::WorkingFolder;
 use crate::ec2::spot_notice;
+use crate::logging::LogArgs;
 use crate::machine::MachineArgs;
 use crate::stop::stop_request;
 
@@ -49,10 +50,13 @@ pub struct WorkerArgs {
     exit_with_stdin: bool,
     #[command(flatten)]
     guests: crate::access::GuestArgs,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 pub async fn worker(args: WorkerArgs) -> Result<()> {
     args.guests.admit();
+    args.log.start();
     let key = read_key(&args.cluster_key)?;
     let (directory, leaving) = (WorkingFolder::within(args.data_dir.as_deref())?, CancellationToken::new());
     let config = Config {
