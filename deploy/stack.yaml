@@ -94,7 +94,7 @@ Resources:
   WorkerGroup:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: Sponge workers, which only their service and each other may dial
+      GroupDescription: Sponge workers, which only their service, its functions and each other may dial
       VpcId: !Ref VpcId
 
   # A worker listens on a free port.
@@ -115,6 +115,15 @@ Resources:
       FromPort: 32768
       ToPort: 60999
       SourceSecurityGroupId: !GetAtt WorkerGroup.GroupId
+
+  FunctionsToWorkers:
+    Type: AWS::EC2::SecurityGroupIngress
+    Properties:
+      GroupId: !GetAtt WorkerGroup.GroupId
+      IpProtocol: tcp
+      FromPort: 32768
+      ToPort: 60999
+      SourceSecurityGroupId: !GetAtt FunctionGroup.GroupId
 
   # release/ has what VMs install, and store/ the jobs and their checkpoints.
   Bucket:

@@ -30,7 +30,7 @@ pipeline.run()
 
 
 def stack(client, url, template):
-    """The template deploys, and its functions and roles are what the manual says."""
+    """The template deploys, and its functions, ports and roles are what the manual says."""
     ec2 = client("ec2")
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.0.0/24")["Subnet"]["SubnetId"]
@@ -49,6 +49,24 @@ def stack(client, url, template):
     )
     functions = client("lambda").list_functions()["Functions"]
     assert [(f["FunctionName"], f["Timeout"]) for f in functions] == [("demo-python", 900)]
+
+    # A group goes by the first words of its description.
+    groups = ec2.describe_security_groups(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
+    groups = groups["SecurityGroups"]
+    names = {group["GroupId"]: group["Description"].split(",")[0] for group in groups}
+    may_dial = {
+        (names[source["GroupId"]], names[group["GroupId"]], rule["FromPort"], rule["ToPort"])
+        for group in groups
+        if "Sponge" in group["Description"]
+        for rule in group["IpPermissions"]
+        for source in rule["UserIdGroupPairs"]
+    }
+    vm, workers, sandboxes = "The Sponge VM", "Sponge workers", "Sponge functions"
+    assert may_dial == {
+        (sandboxes, vm, 8098, 8098),
+        (workers, vm, 8097, 8097),
+        *((source, workers, 32768, 60999) for source in (vm, workers, sandboxes)),
+    }
 
     iam, actions = client("iam"), set()
     for role in (role["RoleName"] for role in iam.list_roles()["Roles"]):
