@@ -312,7 +312,7 @@ impl<'a> Runtime<'a> {
             return std::future::pending().await;
         }
         self.dispatcher.lending = Default::default();
-        self.restraints = Restraints { order: SetMode::default(), catch_up: Some(CatchUp::new(true)) };
+        self.restraints = Restraints { order: SetMode::default(), catch_up: Some(CatchUp::new(&mut self.flow, true)) };
         self.has_said_finished = false;
         Ok(())
     }

@@ -144,7 +144,8 @@ impl Worker {
         let mut flow = Dataflow::new(plan, Arc::new(job), exchange, assignment, endpoint.worker, records.is_some());
         if start.previous.is_some() {
             handover::join(&mut flow, &read_assignment(start.previous)?).await?;
-            return Ok((flow, CatchUp::new(true)));
+            let catch_up = CatchUp::new(&mut flow, true);
+            return Ok((flow, catch_up));
         }
         let mut checkpoint = None;
         if let Some(log) = log {
@@ -152,6 +153,7 @@ impl Worker {
             checkpoint = Some((log.store().clone(), log.latest().clone()));
         }
         let is_reshaped = handover::restore(&mut flow, plan, checkpoint).await?;
-        Ok((flow, CatchUp::new(is_reshaped)))
+        let catch_up = CatchUp::new(&mut flow, is_reshaped);
+        Ok((flow, catch_up))
     }
 }

@@ -114,10 +114,9 @@ pub async fn run(job: Job) -> Result<(), JobError> {
     });
     driver.gather(&mut recruiting).await?;
     let ended = tokio::select! {
-        biased;
-        failed = worker.serve(UnboundedReceiverStream::new(commanded), |event| drop(events.send(event))) => failed,
-        ended = driver.run() => ended,
-    };
+            // A busy worker must not use up the turn that the two share.
+    biased; ended = driver.run() => ended, failed = worker.serve(UnboundedReceiverStream::new(commanded), |event| drop(events.send(event))) => failed,
+        };
     driver.wind_up().await;
     ended
 }

@@ -101,7 +101,11 @@ impl TaskLayout {
             }
             match task.operator {
                 Operator::View(_) => all[id].is_pinned = false,
-                Operator::Gate(_) if !lockstep && has_early_view(plan, task) => keep_with_its_stage(&mut all, id),
+                Operator::Gate(_)
+                    if !lockstep && (has_early_view(plan, task) || feeds_keyed_stream(task, &all[id], &all)) =>
+                {
+                    keep_with_its_stage(&mut all, id)
+                }
                 _ => {}
             }
         }
@@ -139,6 +143,11 @@ fn routing_of(task: &sponge_plan::Task, lockstep: bool) -> Routing {
 fn has_early_view(plan: &Plan, task: &sponge_plan::Task) -> bool {
     let is_early = |view: &sponge_plan::Task| matches!(&view.operator, Operator::View(it) if !view.bounded && it.strategy.trigger.fires_early());
     task.views().into_iter().any(|view| is_early(&plan.tasks[view]))
+}
+
+/// What such a gate has parked must move with its key, or later elements of the key would overtake it.
+fn feeds_keyed_stream(task: &sponge_plan::Task, layout: &TaskLayout, all: &[TaskLayout]) -> bool {
+    !task.bounded && layout.readers.iter().flatten().any(|&reader| all[reader].routing == Routing::Key)
 }
 
 fn upstream_of(plan: &Plan, all: &[TaskLayout], task: TaskId) -> BTreeSet<TaskId> {

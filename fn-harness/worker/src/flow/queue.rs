@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use sponge_coders::time;
 use sponge_coders::time::Millis;
 use sponge_operator::Queued;
 use sponge_windows::Holds;
@@ -22,6 +23,8 @@ pub(crate) struct InputQueue {
     filled_at: Instant,
     /// Whether the last call of [`Self::favour_earliest`] has done so.
     has_favoured: bool,
+    /// Items from before this watermark may have come from several partitions.
+    merged_until: Millis,
 }
 
 impl InputQueue {
@@ -37,6 +40,7 @@ impl InputQueue {
             holds,
             filled_at: Instant::now(),
             has_favoured: false,
+            merged_until: time::MIN,
         }
     }
 
@@ -159,12 +163,23 @@ impl InputQueue {
         }
     }
 
+    /// Takes note that its items have come from partitions with different watermarks, none beyond `channel`.
+    ///
+    /// A step has the watermark of its earliest item. That must not be behind the one that a key has had, or a window that
+    /// has closed would open again. So these items go by their stamps, and no step has two stamps. A key keeps its order.
+    pub fn on_merged(&mut self, channel: Millis) {
+        self.items.make_contiguous().sort_by_key(|item| item.stamp);
+        self.unstable.sort_by_key(|item| item.stamp);
+        self.merged_until = channel;
+    }
+
     /// Takes up to `elements` from the head, and stops after `bytes`.
     pub fn take(&mut self, mut elements: usize, bytes: usize) -> Vec<Queued> {
         let (mut taken, floor) = (Vec::new(), self.bytes.checked_sub(bytes));
+        let only_stamp = self.items.front().map(|item| item.stamp).filter(|stamp| *stamp < self.merged_until);
         while elements > 0
             && floor.is_none_or(|floor| self.bytes > floor)
-            && let Some(mut item) = self.items.pop_front()
+            && let Some(mut item) = self.items.pop_front_if(|item| only_stamp.is_none_or(|stamp| item.stamp == stamp))
         {
             self.holds.release(item.stamp);
             self.bytes -= item.batch.bytes();
@@ -191,5 +206,29 @@ impl InputQueue {
         }
         self.holds.release(item.stamp);
         Some((item, Some(until)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sponge_coders::{BatchBuilder, Pane, Row, Window};
+    use sponge_operator::Item;
+    use sponge_state::Space;
+
+    use super::*;
+
+    #[test]
+    fn after_a_merge_no_item_is_taken_under_an_earlier_watermark_than_it_had() {
+        let (space, mut queue) = (Space::temporary(1 << 20).unwrap(), InputQueue::new());
+        let item = |stamp| {
+            let mut builder = BatchBuilder::default();
+            builder.push(Row { key: &[], value: &[], timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
+            Item { batch: builder.finish().unwrap(), stamp }.queued(&space)
+        };
+        [90, 100, 50, 50, 90].into_iter().for_each(|stamp| queue.push(item(stamp)));
+        queue.on_merged(100);
+        queue.push(item(120));
+        let steps = [(); 3].map(|()| Vec::from_iter(queue.take(usize::MAX, usize::MAX).iter().map(|item| item.stamp)));
+        assert_eq!(steps, [[50, 50], [90, 90], [100, 120]]);
     }
 }

@@ -1,8 +1,8 @@
 //! Starts a job from its latest checkpoint, which may have had other workers and other partitions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use sponge_coders::{BatchBuilder, Pane, Row, Window, time};
 use sponge_exchange::Signal;
 use sponge_operator::{Item, JobError};
@@ -10,12 +10,15 @@ use sponge_plan::{Operator, Plan, TaskId};
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::TaskHeader;
 use sponge_state::{DiskError, KeyGroups, compute};
-use sponge_store::{Identity, Manifest, Store, StoreError, TaskState};
+use sponge_store::{Identity, Manifest, PartitionState, Parts, Store, StoreError, TaskState};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::transfer::{Origin, Transfer};
 use crate::checkpoint::QueueLoader;
-use crate::flow::{Dataflow, PartitionId, Routing};
+use crate::flow::{Dataflow, Partition, PartitionId, Routing};
 
+/// The partitions whose records are being read from the store at once.
+const AT_ONCE: usize = 4;
 /// As Beam encodes a byte string of length 0.
 const EMPTY_BYTES: &[u8] = &[0];
 
@@ -47,7 +50,12 @@ pub(crate) async fn restore(
                 return Err(JobError::Store(StoreError::Unreadable(store.describe(""), cause)));
             };
             let task = transfer.flow.task(id);
-            is_reshaped |= state.partitions.len() != task.own_partitions() && !task.plan().is_source();
+            let is_as_saved = |(saved, own): (&PartitionState, &Partition)| {
+                KeyGroups::from_bytes(&saved.key_groups).is_none_or(|groups| own.key_groups() == Some(&groups))
+            };
+            let is_same = state.partitions.len() == task.own_partitions()
+                && state.partitions.iter().zip(task.partitions()).all(is_as_saved);
+            is_reshaped |= !is_same && !task.plan().is_source();
             hand_out(&mut transfer, id, state, &store).await?;
             restored.insert(id);
             restored.extend(plan.file_sinks.iter().filter(|sink| sink.group == id).map(|sink| sink.start));
@@ -72,7 +80,11 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
     let (task, share, job) = (transfer.flow.task(id), transfer.flow.share.clone(), transfer.flow.job.clone());
     let (layout, keeps_state) = (task.layout.clone(), task.plan().keeps_state());
     let is_gate = matches!(task.plan().operator, Operator::Gate(_));
+    let open = |saved: &PartitionState| [&saved.state, &saved.queue].map(|segments| prefetch(store.records(segments)));
+    let mut opened = VecDeque::from_iter(partitions.iter().take(AT_ONCE).map(open));
     for (index, saved) in partitions.iter().enumerate() {
+        let Some([mut state, mut queue]) = opened.pop_front() else { break };
+        opened.extend(partitions.get(index + AT_ONCE).map(open));
         // Version 1 names no key groups. Its gates were not keyed, and its other tasks were divided evenly.
         let implied = if is_gate { KeyGroups::ALL } else { KeyGroups::even_share(index, partitions.len()) };
         let key_groups = KeyGroups::from_bytes(&saved.key_groups).unwrap_or(implied);
@@ -82,15 +94,12 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
             _ => vec![share.member_for(index)],
         });
         let origin = Origin { partition: PartitionId { task: id, index }, key_groups, heirs };
-        if keeps_state {
-            let mut parts = store.records(&saved.state);
-            while let Some(records) = parts.try_next().await? {
-                transfer.send_state(&origin, &records)?;
-            }
+        while keeps_state && let Some(records) = state.try_next().await? {
+            transfer.send_state(&origin, &records)?;
         }
         let heirs = matches!(layout.routing, Routing::Follow | Routing::Pool).then_some(&origin.heirs[..]);
-        let (mut parts, mut loader) = (store.records(&saved.queue), QueueLoader::default());
-        while let Some(records) = parts.try_next().await? {
+        let mut loader = QueueLoader::default();
+        while let Some(records) = queue.try_next().await? {
             let loaded = compute(records.0.len(), || loader.load(&records, &job.paged_groups, &job.space));
             loaded.map_err(|error| transfer.misfit(id, error))?;
             for item in loader.items.drain(..) {
@@ -99,6 +108,13 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
         }
     }
     Ok(())
+}
+
+/// Begins to read the first part at once.
+fn prefetch(parts: Parts) -> Parts {
+    let reading = AbortOnDropHandle::new(tokio::spawn(parts.into_future()));
+    let resumed = stream::once(reading).map_ok(|(first, rest)| stream::iter(first).chain(rest));
+    resumed.map_err(|error| JobError::from(error).interrupting()).try_flatten().boxed()
 }
 
 /// Gives a task its first element.

@@ -24,9 +24,14 @@ pub(crate) use self::membership::Membership;
 
 /// A job that loses this many workers without reaching a checkpoint is taken to be what kills them.
 const MOST_LOSSES: usize = 10;
+/// Workers that go together are found lost within this time, and count as one loss.
+const LOST_TOGETHER: Duration = Duration::from_secs(10);
 /// The first and the longest time that a job stands still for its running steps to end, so that workers can come or
 /// go. After that it runs for as long, and tries again.
 const STOP_PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
+
+/// It stands still at least this long for a worker that leaves, which may have only two minutes.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) enum Input {
@@ -113,6 +118,7 @@ pub(crate) struct Coordinator {
     /// Why the job has to go back to a checkpoint, and how often it has to the latest.
     loss: Option<String>,
     losses: usize,
+    lost_at: Option<Instant>,
     /// When the job may next stop for workers to come or go, and for how long.
     stop_at: Option<Instant>,
     stop_patience: Duration,
@@ -131,6 +137,7 @@ impl Coordinator {
             pause: None,
             loss: None,
             losses: 0,
+            lost_at: None,
             stop_at: None,
             stop_patience: STOP_PATIENCE.0,
             actions: Vec::new(),
@@ -151,8 +158,9 @@ impl Coordinator {
             Input::Ready(member) => self.membership.add(member),
             Input::Leaving(worker) => {
                 self.membership.on_leaving(worker);
+                (self.stop_at, self.stop_patience) = (None, self.stop_patience.max(LEAVING_PATIENCE));
                 if let Phase::Stopping { .. } = self.phase {
-                    self.enter(self.phase);
+                    self.enter(Phase::Stopping { until: now + self.stop_patience });
                 }
             }
             Input::Lost(worker, cause) => {
@@ -230,7 +238,9 @@ impl Coordinator {
             return Ok(false);
         }
         let cause = self.loss.take().unwrap_or_default();
-        self.losses += 1;
+        if self.phase != Phase::Starting || self.lost_at.is_none_or(|at| now - at > LOST_TOGETHER) {
+            (self.losses, self.lost_at) = (self.losses + 1, Some(now));
+        }
         if self.losses >= MOST_LOSSES {
             return Err(JobError::External(format!(
                 "{cause}. That has happened {} times since the last checkpoint.",

@@ -124,3 +124,26 @@ fn whatever_happens_the_job_runs_on_the_workers_that_stay_and_checkpoints() {
         assert!(world.stored > 0 && world.modes.values().all(|mode| *mode == Mode::Running), "seed {seed}");
     }
 }
+
+#[test]
+fn workers_that_are_lost_together_count_once_and_one_loss_after_another_fails_the_job() {
+    let now = Instant::now();
+    let lose_all = |is_running_between: bool| {
+        let schedule = CheckpointSchedule::new(Duration::from_secs(10), Duration::from_secs(1), now);
+        let mut coordinator = Coordinator::new(Membership::new(2, None), Some(schedule));
+        for id in (1..30).map(WorkerId) {
+            coordinator.on(Input::Ready(Member { id, slots: 2, keyed_slots: 0, address: String::new() }), now);
+        }
+        (1..30).try_for_each(|lost| {
+            coordinator.poll(now)?;
+            for id in (0..30).filter(|_| is_running_between) {
+                coordinator.on(Input::Running(WorkerId(id)), now);
+            }
+            coordinator.poll(now)?;
+            coordinator.on(Input::Lost(WorkerId(lost), "It is lost".into()), now);
+            Ok::<_, sponge_operator::JobError>(())
+        })
+    };
+    assert!(lose_all(false).is_ok());
+    assert!(lose_all(true).unwrap_err().to_string().contains("10 times"));
+}
