@@ -106,7 +106,8 @@ def test_spilled_state_is_in_checkpoints_and_moves_to_a_worker(tmp_path):
         checkpoint(run, "read_home", COUNT // 2)
         cluster.restart()
         cluster.add(SMALL)
-        checkpoint(run, "lanes_moved", 8)
+        # Half of the keys of both keyed tasks move, in one handover.
+        checkpoint(run, "lanes_moved", 2)
         source.release()
         assert results(run) == sorted(2 * expected())
         assert run.count("spilled_bytes") > COUNT * SIZE

@@ -25,7 +25,7 @@ async fn commit(
         }
     }
     let parts = stream::iter(state.into_sorted().map(|part| Ok(part.unwrap()))).boxed();
-    let partitions = vec![PartitionChanges { state: Some(parts), continues: true, queue: None }];
+    let partitions = vec![PartitionChanges { state: Some(parts), continues: true, ..Default::default() }];
     let task = TaskChanges { partitions, ..Default::default() };
     log.commit(Snapshot { tasks: vec![task], metrics: Default::default(), draining: false, acknowledges: false }).await
 }

@@ -214,6 +214,7 @@ impl Coordinator {
 
     /// Decides what is to be done `now`. Returns when to come back, if that is before the next input.
     pub fn poll(&mut self, now: Instant) -> Result<Option<Instant>, JobError> {
+        self.release_idle();
         let wake_at = loop {
             if self.loss.is_some() && !self.restart(now)? {
                 break None;
@@ -224,8 +225,11 @@ impl Coordinator {
                 break wake_at;
             }
         };
-        self.actions.extend(self.membership.release_idle().into_iter().map(Action::Release));
         Ok(wake_at)
+    }
+
+    fn release_idle(&mut self) {
+        self.actions.extend(self.membership.release_idle().into_iter().map(Action::Release));
     }
 
     /// Returns false if that has to wait.
@@ -261,7 +265,7 @@ impl Coordinator {
             Phase::Starting if self.membership.standing() > Some(Standing::Starting) => {
                 self.membership.retire_unassigned();
                 // A worker that has left must be accounted for before the next checkpoint.
-                self.actions.extend(self.membership.release_idle().into_iter().map(Action::Release));
+                self.release_idle();
                 self.actions.push(Action::Started(self.membership.active()));
                 self.phase = Phase::Running;
             }
@@ -271,8 +275,9 @@ impl Coordinator {
             }
             Phase::Running | Phase::Stopping { .. } if self.pause.is_some() => self.enter(Phase::Settling),
             Phase::Running => return self.run(now),
+            Phase::Stopping { .. } if !self.membership.wants_change() => self.enter(Phase::Running),
             Phase::Stopping { .. } if is_idle && findings.is_some_and(|it| it.can_hand_over) => self.rescale(),
-            Phase::Stopping { until } if now >= until || !self.membership.wants_change() => {
+            Phase::Stopping { until } if now >= until => {
                 self.stop_at = Some(now + self.stop_patience);
                 self.stop_patience = STOP_PATIENCE.1.min(2 * self.stop_patience);
                 self.enter(Phase::Running);
@@ -318,6 +323,7 @@ impl Coordinator {
         self.epoch += 1;
         self.membership.reassign();
         self.membership.retire_unassigned();
+        self.release_idle();
         self.send_all(&self.start_command(None));
         self.phase = Phase::Starting;
     }
