@@ -49,7 +49,7 @@ pub struct JobContext {
     pub views: HashMap<TaskId, Arc<SideInput>>,
     /// One stage's share of the latency target.
     pub stage_budget: Duration,
-    /// How often a partition of a stream that keeps up starts a bundle, at least.
+    /// The time over which a partition of a stream that keeps up gathers its input.
     pub tick: Duration,
     /// Whether a `TestStream` drives the job. Its processing time then stands still between events, and a task
     /// starts only when those before it are idle, so that results do not depend on bundles or slots.

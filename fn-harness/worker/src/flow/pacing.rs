@@ -10,8 +10,7 @@ use tokio::time::Instant;
 
 /// A source rests until its bundles take one part in this many of a core, and any other stage twice that.
 const PARTS_OF_A_CORE: u32 = 100;
-/// A source that has read nothing for this long rests up to twice as long.
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+
 /// A bundle with this many elements is worth its overhead.
 const WORTHWHILE_ELEMENTS: u64 = 2000;
 /// After this many rests, a source is tried without one.
@@ -25,13 +24,14 @@ pub(crate) struct PacedBundle {
     pub took: Duration,
     /// The partitions of its task that run such bundles.
     pub partitions: u32,
-    pub tick: Duration,
+    /// The longest rest that the latency target allows.
+    pub longest_rest: Duration,
 }
 
 pub(crate) struct Pacer {
     /// About the least that a bundle has lately taken.
     overhead: Duration,
-    read_at: Instant,
+
     pace: Pace,
     trial: Duration,
 }
@@ -46,12 +46,7 @@ enum Pace {
 
 impl Pacer {
     pub fn new() -> Self {
-        Self {
-            overhead: Duration::from_secs(3600),
-            read_at: Instant::now(),
-            pace: Pace::Resting { rests_left: 1 },
-            trial: TRIAL.0,
-        }
+        Self { overhead: Duration::from_secs(3600), pace: Pace::Resting { rests_left: 1 }, trial: TRIAL.0 }
     }
 
     fn observe(&mut self, bundle: PacedBundle) -> Duration {
@@ -61,19 +56,19 @@ impl Pacer {
 
     /// The time from the start of a bundle of a stage to the start of its next.
     pub fn after_stage(&mut self, bundle: PacedBundle) -> Duration {
-        self.observe(bundle).min(bundle.tick) / 2
+        (self.observe(bundle) / 2).min(bundle.longest_rest)
     }
 
     /// The same for a source. `has_more` if it is known to have stopped before the end of its input.
     pub fn after_source(&mut self, bundle: PacedBundle, read: u64, has_more: bool, now: Instant) -> Duration {
-        let rest = self.observe(bundle).min(bundle.tick);
+        let rest = self.observe(bundle).min(bundle.longest_rest);
         if read == 0 {
             if let Pace::Hurrying { .. } = self.pace {
                 (self.pace, self.trial) = (Pace::Resting { rests_left: RESTS_BETWEEN_TRIALS }, TRIAL.0);
             }
-            return if now - self.read_at < IDLE_AFTER { rest } else { 2 * rest };
+            return rest;
         }
-        self.read_at = now;
+
         if has_more || read >= WORTHWHILE_ELEMENTS {
             return Duration::ZERO;
         }
@@ -106,7 +101,7 @@ mod tests {
         let (mut elapsed, mut bundles, mut total) = (Duration::ZERO, 0, 0);
         while elapsed < Duration::from_secs(60) {
             let read = (rate * elapsed.as_millis() as u64 / 1000 - total).min(most);
-            let bundle = PacedBundle { took: OVERHEAD, partitions: 1, tick: Duration::from_millis(250) };
+            let bundle = PacedBundle { took: OVERHEAD, partitions: 1, longest_rest: Duration::from_millis(500) };
             elapsed += pacer.after_source(bundle, read, false, start + elapsed).max(OVERHEAD);
             (bundles, total) = (bundles + 1, total + read);
         }
@@ -114,11 +109,11 @@ mod tests {
     }
 
     #[test]
-    fn a_trickle_takes_a_few_bundles_a_second_and_silence_fewer() {
-        assert!(minute(0, u64::MAX).0 < 130);
+    fn a_trickle_takes_a_few_bundles_a_second() {
+        assert!(minute(0, u64::MAX).0 < 160);
         for rate in [1, 100, 1000] {
             let (bundles, read) = minute(rate, u64::MAX);
-            assert!(bundles < 330 && read >= 59 * rate, "{bundles} bundles for {read} elements");
+            assert!(bundles < 200 && read >= 59 * rate, "{bundles} bundles for {read} elements");
         }
     }
 
