@@ -1,8 +1,11 @@
 //! Tells a job's operators what each task is doing on this worker, and what holds it back.
 
+use std::io::Read;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flate2::Compression;
+use flate2::bufread::DeflateEncoder;
 use prost::Message;
 use sponge_coders::time;
 use sponge_coders::time::Millis;
@@ -15,6 +18,8 @@ use crate::dispatch::Dispatcher;
 use crate::flow::{Dataflow, Partition, Task};
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
+/// Metrics are most of a report, so not every one has them.
+const METRICS_EVERY: Duration = Duration::from_secs(1);
 /// Rates are averages over about this many seconds.
 const SMOOTHING: f64 = 2.0;
 
@@ -29,7 +34,9 @@ pub(crate) struct Reporter {
     last: Vec<TaskReport>,
     /// For each task, how far it had got when it was last found held, and since when.
     held: Vec<Option<((Millis, u64), Instant)>>,
-    metrics: Bytes,
+    metrics: Vec<u8>,
+    /// `None` if the next report is to have them.
+    metrics_at: Option<Instant>,
     at: Instant,
 }
 
@@ -38,13 +45,19 @@ impl Reporter {
         Self {
             last: vec![TaskReport::default(); tasks],
             held: vec![None; tasks],
-            metrics: Bytes::new(),
+            metrics: Vec::new(),
+            metrics_at: None,
             at: Instant::now(),
         }
     }
 
     pub fn due(&self) -> Instant {
         self.at + REPORT_EVERY
+    }
+
+    /// Has the next report be complete, since the coordinator will act on it.
+    pub fn include_metrics(&mut self) {
+        self.metrics_at = None;
     }
 
     /// `allows` says whether a task may start steps.
@@ -94,11 +107,18 @@ impl Reporter {
 
     /// The service reads those of its own worker where they are.
     fn changed_metrics(&mut self, flow: &Dataflow) -> Option<Bytes> {
-        if flow.share.me == WorkerId::EMBEDDED {
+        if flow.share.me == WorkerId::EMBEDDED || self.metrics_at.is_some_and(|at| self.at - at < METRICS_EVERY) {
             return None;
         }
-        let metrics = Bytes::from(flow.job.metrics.report().encode_to_vec());
-        (std::mem::replace(&mut self.metrics, metrics.clone()) != metrics).then_some(metrics)
+        self.metrics_at = Some(self.at);
+        let before = std::mem::replace(&mut self.metrics, flow.job.metrics.report().encode_to_vec());
+        // Their names repeat, so they shrink severalfold.
+        if before == self.metrics {
+            return None;
+        }
+        let mut compressed = Vec::new();
+        DeflateEncoder::new(&self.metrics[..], Compression::fast()).read_to_end(&mut compressed).ok()?;
+        Some(compressed.into())
     }
 }
 

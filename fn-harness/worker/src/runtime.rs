@@ -206,7 +206,7 @@ impl<'a> Runtime<'a> {
             (self.tell)(Event::Load(load));
         }
         if now >= self.reporter.due() {
-            self.report();
+            self.report_status();
         }
         if self.restraints.catch_up.is_some() {
             return Ok(());
@@ -235,6 +235,11 @@ impl<'a> Runtime<'a> {
     }
 
     fn report(&mut self) {
+        self.reporter.include_metrics();
+        self.report_status();
+    }
+
+    fn report_status(&mut self) {
         let allows = self.restraints.rule(&self.flow, self.checkpoints.as_ref());
         (self.tell)(Event::Report(self.reporter.report(&self.flow, &mut self.dispatcher, &allows)));
     }

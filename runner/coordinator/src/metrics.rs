@@ -1,9 +1,11 @@
 //! The metrics of a job: what its checkpoint held, and what each worker has added since.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flate2::bufread::DeflateDecoder;
 use parking_lot::Mutex;
 use prost::Message;
 use sponge_operators::{MetricTable, WorkerMetrics};
@@ -99,7 +101,9 @@ impl Metrics {
     }
 
     pub(crate) fn on_report(&self, worker: WorkerId, mut report: control::Report) {
-        if let Some(MetricResults { committed, attempted }) = report.metrics.take().map(decode) {
+        let mut metrics = Vec::new();
+        if report.metrics.take().is_some_and(|sent| DeflateDecoder::new(&sent[..]).read_to_end(&mut metrics).is_ok()) {
+            let MetricResults { committed, attempted } = decode(metrics.into());
             let reported =
                 Reported { committed: committed.into_iter().collect(), uncommitted: attempted.into_iter().collect() };
             self.tables.lock().by_worker.insert(worker, reported);
