@@ -59,10 +59,10 @@ def orders(url):
         with urllib.request.urlopen(route, json.dumps(payload).encode()) as answer:
             return json.load(answer)
 
-    image = invoke({"version": 1, "order": "describe"})
+    image = invoke({"version": 2, "order": "describe"})
     assert (image["memory_mb"], image["python"]["beam"]) == (1769, beam.__version__)
     assert "version 7" in invoke({"version": 7})["errorMessage"]
-    assert invoke({"version": 1, "order": "describe"}) == image
+    assert invoke({"version": 2, "order": "describe"}) == image
 
 
 def doctor(url):
