@@ -20,7 +20,7 @@ use crate::link::{Dialer, Link};
 /// The buffer for a worker is flushed once it has this much.
 const FLUSH_BYTES: usize = 256 << 10;
 
-/// Smaller batches for the same task are joined, since each frame has a schema of about a kilobyte.
+/// Smaller batches for the same task are joined, since each frame has a cost at both ends.
 const SMALL_BYTES: usize = 32 << 10;
 
 /// A worker's place on the network, for one run of a job.

@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sponge_coders::time::Millis;
-use sponge_coders::{Attachment, Batch};
-use sponge_proto::exchange::{self as pb, frame::Kind};
+use sponge_coders::{Attachment, Batch, BatchBuilder, Reader};
+use sponge_proto::exchange as pb;
+use sponge_proto::exchange::batch::Rows;
+use sponge_proto::exchange::frame::Kind;
 use sponge_state::{Chunk, DiskError, KeyGroups, PagedGroup, PagedGroups, QueuedBatch, Space, StoredBatch};
 use tokio::time::Instant;
+
+/// Arrow's headers take over a kilobyte, so a batch with fewer rows than this goes without.
+const FEW_ROWS: usize = 64;
 
 /// What a worker tells another between its batches.
 pub type Signal = pb::signal::Kind;
@@ -99,7 +104,7 @@ impl Outgoing {
                 is_loan: envelope.is_loan,
                 is_in_checkpoint: envelope.is_in_checkpoint,
                 age_micros: envelope.batch.born.elapsed().as_micros() as u64,
-                rows: envelope.batch.read()?.to_ipc().into(),
+                rows: Some(encode_rows(&envelope.batch.read()?)),
                 credit: envelope.batch.bytes() as u64,
             }),
             Self::Frame(Frame::State(handed)) => Kind::State(pb::State {
@@ -114,11 +119,32 @@ impl Outgoing {
     }
 }
 
+fn encode_rows(batch: &Batch) -> Rows {
+    if batch.len() >= FEW_ROWS {
+        return Rows::Columns(batch.to_ipc().into());
+    }
+    let mut few = Vec::with_capacity(batch.bytes());
+    batch.save(&mut few);
+    Rows::Few(few.into())
+}
+
+fn decode_rows(rows: Option<&Rows>, attachments: Vec<Attachment>) -> Option<Batch> {
+    match rows? {
+        Rows::Columns(columns) => Batch::from_ipc(columns.to_vec(), attachments).ok(),
+        Rows::Few(few) => {
+            let mut builder = BatchBuilder::default();
+            builder.load(&mut Reader::new(few), |_| true).ok()?;
+            attachments.into_iter().for_each(|attachment| builder.attach(attachment));
+            builder.finish()
+        }
+    }
+}
+
 /// About what a frame takes on the network.
 pub(crate) fn weight(frame: &pb::Frame) -> usize {
     const SIGNAL_BYTES: usize = 1 << 10;
     match &frame.kind {
-        Some(Kind::Batch(batch)) => batch.rows.len(),
+        Some(Kind::Batch(pb::Batch { rows: Some(Rows::Columns(bytes) | Rows::Few(bytes)), .. })) => bytes.len(),
         Some(Kind::Page(page)) => page.values.len(),
         Some(Kind::State(state)) => state.records.len(),
         _ => SIGNAL_BYTES,
@@ -162,8 +188,7 @@ impl Decoder {
             }
             Kind::Batch(sent) => {
                 let groups = self.groups.drain(..).map(|(token, pages)| known.register(token, pages) as Attachment);
-                let rows = Batch::from_ipc(sent.rows.to_vec(), groups.collect());
-                let rows = rows.map_err(|_| ExchangeError::Invalid("batch"))?;
+                let rows = decode_rows(sent.rows.as_ref(), groups.collect()).ok_or(ExchangeError::Invalid("batch"))?;
                 let mut batch = QueuedBatch::from(StoredBatch::new(rows, space)?).counted_as(sent.credit as usize);
                 batch.born = Instant::now().checked_sub(Duration::from_micros(sent.age_micros)).unwrap_or(batch.born);
                 let pb::Batch { task, origin, stamp, is_loan, is_in_checkpoint, .. } = sent;
@@ -179,5 +204,33 @@ impl Decoder {
             })),
             Kind::Signal(signal) => Frame::Signal(signal.kind.ok_or(ExchangeError::Invalid("signal"))?),
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sponge_coders::{Pane, Row, Window};
+
+    use super::*;
+
+    #[test]
+    fn a_slice_of_any_length_arrives_with_its_rows_and_attachments() {
+        let (mut rng, mut builder) = (fastrand::Rng::with_seed(0), BatchBuilder::default());
+        for timestamp in 0..2 * FEW_ROWS as i64 {
+            let (key, value) = (&[rng.u8(..)], &vec![rng.u8(..); rng.usize(..9)]);
+            let pane = if rng.bool() { Pane::ONLY } else { Pane::NO_FIRING };
+            builder.push(Row { key, value, timestamp, windows: Window::GLOBAL_LIST, pane });
+        }
+        let whole = builder.finish().unwrap();
+        let contents = |batch: &Batch| {
+            let mut out = Vec::new();
+            batch.for_each(|row| row.write(&mut out));
+            out
+        };
+        for end in 2..whole.len() {
+            let sent = whole.slice(1..end);
+            let arrived = decode_rows(Some(&encode_rows(&sent)), vec![Arc::new(())]).unwrap();
+            assert_eq!((contents(&arrived), arrived.attachments().len()), (contents(&sent), 1));
+        }
     }
 }

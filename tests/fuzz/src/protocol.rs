@@ -1,14 +1,16 @@
 //! The messages between workers, their service and their functions.
 
+use std::sync::{Arc, LazyLock};
+
 use prost::Message;
 use sponge_coders::{BatchBuilder, Pane, Row, Window};
 use sponge_exchange::{Assignment, Decoder};
 use sponge_plan::Plan;
+use sponge_proto::exchange::batch::Rows;
 use sponge_proto::exchange::frame::Kind;
 use sponge_proto::exchange::{Batch, Frame, Packet, Page};
 use sponge_proto::{control, function};
 use sponge_state::{PagedGroups, Space};
-use std::sync::{Arc, LazyLock};
 
 static SPACE: LazyLock<Arc<Space>> = LazyLock::new(|| Space::temporary(1 << 30).expect("there is a temporary folder"));
 
@@ -34,9 +36,14 @@ fn is_whole(packet: Packet) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut builder = BatchBuilder::default();
     builder.push(Row { key: b"\x01k", value: b"\x01v", timestamp: 5, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
-    let rows = builder.finish().map(|batch| batch.to_ipc()).unwrap_or_default().into();
-    let kinds =
-        [Kind::Page(Page { token: "t".into(), values: "v".into() }), Kind::Batch(Batch { rows, ..Batch::default() })];
+    let (batch, mut few) = (builder.finish().expect("it has a row"), Vec::new());
+    batch.save(&mut few);
+    let of = |rows| Kind::Batch(Batch { rows: Some(rows), ..Batch::default() });
+    let kinds = [
+        Kind::Page(Page { token: "t".into(), values: "v".into() }),
+        of(Rows::Columns(batch.to_ipc().into())),
+        of(Rows::Few(few.into())),
+    ];
     let packet = Packet { link: None, frames: kinds.map(|kind| Frame { kind: Some(kind) }).into() };
     let plan = sponge_dag::plan(&crate::pipeline::sample(false), true).expect("the sample is valid");
     let frame = function::Frame { bundle: 1, body: Some(function::frame::Body::Start(Default::default())) };
