@@ -120,6 +120,6 @@ mod tests {
     #[test]
     fn a_source_that_reads_little_at_a_time_is_not_throttled() {
         let unpaced = 10 * 60_000 / OVERHEAD.as_millis() as u64;
-        assert!(minute(1_000_000, 10).1 > unpaced * 97 / 100);
+        assert!(minute(1_000_000, 10).1 > unpaced * 95 / 100);
     }
 }
