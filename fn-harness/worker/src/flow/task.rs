@@ -28,6 +28,10 @@ const MUCH_BYTES: usize = 1 << 20;
 /// A partition that waits for the wall clock looks at it this often, since that can jump.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
+/// While the tasks before a trigger are idle here, those of other workers are taken to be behind by one part in this
+/// many of the latency target.
+pub(super) const REMOTE_LAG_PARTS: Millis = 10;
+
 /// One turn of the worker's loop.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Now {
@@ -156,7 +160,9 @@ impl Task {
 
             let (wake_at, lag) = (partition.pending().wake_at, job.settings.latency_target.as_millis() as Millis);
             let deadlines =
-                [wake_at.processing, wake_at.synchronized].into_iter().zip([0, lag]).filter(|(at, _)| *at != time::END);
+                [(wake_at.processing, 0), (wake_at.synchronized, lag / REMOTE_LAG_PARTS), (wake_at.synchronized, lag)]
+                    .into_iter()
+                    .filter(|(at, _)| *at != time::END);
             let wait = deadlines
                 .map(|(at, lag)| at.saturating_add(lag).saturating_sub(now.processing))
                 .filter(|wait| *wait > 0)

@@ -20,7 +20,7 @@ use super::layout::{PartitionId, Routing, TaskLayout};
 use super::partition::Partition;
 use super::peers::Peers;
 use super::share::Share;
-use super::task::{Now, Task};
+use super::task::{Now, REMOTE_LAG_PARTS, Task};
 
 /// The input that was on its way when a checkpoint began.
 #[derive(Default)]
@@ -195,10 +195,17 @@ impl Dataflow {
 
     /// Brings the processing times of a task up to `now`.
     pub fn set_clocks(&mut self, id: TaskId, now: Now) {
-        // Idle tasks upstream have caught up. Busy ones, and those of other workers, are taken to be within the target.
+        // Idle tasks upstream have caught up, here and soon on other workers. Busy ones are taken to be within the target.
         let is_busy = |&writer: &TaskId| self.tasks[writer].is_active() && !self.tasks[writer].plan().is_source();
-        let is_behind = !self.share.is_alone() || self.tasks[id].layout.upstream.iter().any(is_busy);
-        let lag = if is_behind { self.job.settings.latency_target.as_millis() as Millis } else { 0 };
+        let is_behind = self.tasks[id].layout.upstream.iter().any(is_busy);
+        let target = self.job.settings.latency_target.as_millis() as Millis;
+        let lag = if is_behind {
+            target
+        } else if self.share.is_alone() {
+            0
+        } else {
+            target / REMOTE_LAG_PARTS
+        };
         let clocks = &mut self.tasks[id].clocks;
         clocks.processing = now.processing;
         clocks.synchronized = clocks.synchronized.max(now.processing - lag);
