@@ -40,7 +40,6 @@ _QUERIES = {
     "q7": (query7, _TUMBLING),
     "q8": (query8, _TUMBLING),
 }
-_JAVA_CLIENT_FLAGS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
 def submit(spec: plan.Spec, endpoint: str, program: str, folder: Path) -> str:
@@ -94,7 +93,7 @@ def _submit_java(spec: plan.Spec, endpoint: str, folder: Path) -> str:
     if spec.system != plan.REFERENCE:
         options |= {"warm_up_schedule": ticks(JAVA_WARM_UP), "warm_up_file": folder / WARM_UP_FILE}
     flags = [f"--{_camel_case(name)}={value}" for name, value in options.items()]
-    command = java.command("sponge.burst.HotItems", _java_jars(), _JAVA_CLIENT_FLAGS)
+    command = java.command("sponge.burst.HotItems", _java_jars(), java.CLIENT_FLAGS)
     return java.output_of([*command, *flags]).split()[-1]
 
 

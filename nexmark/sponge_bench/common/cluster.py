@@ -4,7 +4,7 @@ import contextlib
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import apache_beam as beam
@@ -28,11 +28,13 @@ class Cluster(contextlib.ExitStack):
         server = self.enter_context(servers.listening(command, self._log))
         self.endpoint, self.service = server.address, psutil.Process(server.pid)
 
-    def add_worker(self, variables: Mapping[str, str] | None = None) -> psutil.Process:
+    def add_worker(
+        self, variables: Mapping[str, str] | None = None, flags: Sequence[str] = ()
+    ) -> psutil.Process:
         """Returns once it has joined. Its SDKs inherit the environment `variables`."""
         taking = re.findall(r"Taking workers on (\S+)", self._log.read_text())[0]
         command = [find_program(), "worker", f"--coordinator={taking}", self._key, "--slots=1"]
-        command.append(f"--data-dir={self.folder / 'workers'}")
+        command += [f"--data-dir={self.folder / 'workers'}", *flags]
         env = {**servers.environment(), **(variables or {})}
         worker = self.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, env=env))
         self.callback(worker.kill)

@@ -10,6 +10,8 @@ from sponge_bench.common import checkout
 _SCRIPT = checkout.ROOT / "nexmark" / "java" / "run"
 _CACHE = checkout.ROOT / ".cache" / "nexmark-java"
 JOBS, RUNNER, BASELINE_RUNNER = (_CACHE / f"{it}.jar" for it in ("jobs", "runner", "baseline"))
+# For a JVM that only submits a job.
+CLIENT_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 def build() -> None:

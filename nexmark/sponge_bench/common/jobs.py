@@ -17,11 +17,19 @@ def value(result: SpongeResult, name: str) -> int:
     return int(counted + sum(each.committed.value for each in found["gauges"]))
 
 
-def wait_for(result: SpongeResult, condition: Callable[[], object]) -> None:
+def wait_for(
+    result: SpongeResult, condition: Callable[[], object], every_seconds: float = 0.25
+) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not condition():
         if result.state == "FAILED":
             result.wait_until_finish()
         if time.monotonic() > deadline:
             raise RuntimeError(f"The job has made no progress in {_PATIENCE_SECONDS} s.")
-        time.sleep(0.25)
+        time.sleep(every_seconds)
+
+
+def wait_for_checkpoint(result: SpongeResult) -> None:
+    """Waits for one that begins after this call. The next to end may have begun before."""
+    covering = value(result, "checkpoints") + 2
+    wait_for(result, lambda: value(result, "checkpoints") >= covering)

@@ -4,12 +4,13 @@ import argparse
 import logging
 
 from sponge_bench.common import arguments
-from sponge_bench.scale import churn, soak, spill, state
+from sponge_bench.scale import checkpoints, churn, memory, pauses, soak, throughput
 
 _PARTS = {
-    "spill": spill.measure,
-    "checkpoints": state.measure_checkpoints,
-    "rescale": state.measure_rescale,
+    **{name: case.measure for name, case in memory.CASES.items()},
+    "checkpoints": checkpoints.measure,
+    "throughput": throughput.measure,
+    "pauses": pauses.measure,
     "soak": soak.measure,
     "churn": churn.measure,
 }
