@@ -3,6 +3,7 @@
 import contextlib
 import math
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ INTERVAL_SECONDS, CHANGED_BYTES = 5, 10_000
 _KEYS, _KEPT_BYTES = 100_000, 90_000
 _WORKERS, _MEMORY = 3, "--memory=1G"
 _NUMBER_BYTES, _READ_EVERY = 8, 25
+_CLOSELY_SECONDS = 0.05
 
 
 class _Keep(beam.DoFn):
@@ -123,12 +125,15 @@ class KeptState:
         self._workers.pop(0).terminate()
         self._wait_for_workers()
 
-    def kill_worker(self) -> None:
-        """Returns when the job has noticed."""
+    def kill_worker(self) -> float:
+        """Returns the seconds from when the job goes back until it has committed elements again."""
         uploaded, rollbacks = self.uploaded_bytes(), self.value("rollbacks")
         self._workers.pop(0).kill()
-        wait_for(self._result, lambda: self.value("rollbacks") > rollbacks, every_seconds=0.02)
+        wait_for(self._result, lambda: self.value("rollbacks") > rollbacks, _CLOSELY_SECONDS)
+        noticed, elements = time.monotonic(), self.value("elements")
         self._uploaded_earlier += uploaded - self.uploaded_bytes()
+        wait_for(self._result, lambda: self.value("elements") > elements, _CLOSELY_SECONDS)
+        return time.monotonic() - noticed
 
     def _wait_for_workers(self) -> None:
         self.wait_for(lambda: self.value("workers") == len(self._workers))
@@ -139,6 +144,8 @@ class KeptState:
             "--job_name=kept-state",
             f"--checkpoint_interval={self._interval}",
             f"--max_slots={_WORKERS}",
+            # Elements are small, and the SDK holds all that a bundle writes.
+            "--max_bundle_size=250",
             *flags,
         )
         pairs = pipeline | self.source.read() | beam.Map(_keyed, self._keys)

@@ -13,27 +13,16 @@ _RATE, _ON_TIME_SECONDS = 100, 1
 
 
 @dataclass(frozen=True)
-class _Gap:
-    """A time without output, in seconds since the epoch."""
-
-    start: float
-    end: float
-
-    @property
-    def seconds(self) -> float:
-        return self.end - self.start
-
-
-@dataclass(frozen=True)
 class _Effect:
-    returned_at: float
-    longest_gap: _Gap
+    """Times are in seconds."""
+
+    longest_gap: float
     greatest_latency: float
     changed_bytes: int
     uploaded_bytes: int
 
     def row(self, event: str) -> str:
-        times = (f"{it:.2f} s" for it in (self.longest_gap.seconds, self.greatest_latency))
+        times = (f"{it:.2f} s" for it in (self.longest_gap, self.greatest_latency))
         sizes = (f"{it / 1e6:.0f} MB" for it in (self.changed_bytes, self.uploaded_bytes))
         return tables.row([event, *times, *sizes])
 
@@ -47,15 +36,12 @@ def _watch(job: KeptState, happen: Callable[[KeptState], None]) -> _Effect:
     """Until a checkpoint has been made after the event, and the output is on time again."""
     started, uploaded = time.time(), job.uploaded_bytes()
     happen(job)
-    returned_at = time.time()
     job.wait_for_checkpoint()
     job.wait_for(lambda: _is_on_time(job))
     bundles = [it for it in job.output.read() if it.at > started]
     times = [started, *sorted(it.at for it in bundles)]
-    gaps = itertools.starmap(_Gap, itertools.pairwise(times))
     return _Effect(
-        returned_at=returned_at,
-        longest_gap=max(gaps, key=lambda it: it.seconds),
+        longest_gap=max(later - earlier for earlier, later in itertools.pairwise(times)),
         greatest_latency=max(it.latency for it in bundles),
         changed_bytes=sum(it.count for it in bundles) * kept_state.CHANGED_BYTES,
         uploaded_bytes=job.uploaded_bytes() - uploaded,
@@ -81,7 +67,6 @@ def measure(scale: float) -> Iterator[str]:
         )
         for name, happen in _EVENTS.items():
             yield _watch(job, happen).row(name)
-        loss = _watch(job, KeptState.kill_worker)
-        yield loss.row("a worker is killed")
-        resumed = loss.longest_gap.end - loss.returned_at
-        yield f"\nOutput resumes {resumed:.2f} s after the job has noticed the loss."
+        resumed: list[float] = []
+        yield _watch(job, lambda it: resumed.append(it.kill_worker())).row("a worker is killed")
+        yield f"\nOutput resumes {resumed[0]:.2f} s after the job has noticed the loss."
