@@ -1,6 +1,6 @@
 # `make demo` and `make test` install what they need. They expect Rust and Python 3.11 or later;
-# the tests and the benchmarks also expect Go, and the tests a JDK and Maven. `make chaos` expects
-# micromamba, or SeaweedFS 4.18 or later at $(WEED). `make conformance` expects chromium and promtool.
+# the tests and the benchmarks also expect Go, and the tests a JDK and Maven. `make chaos` expects a JDK, Maven,
+# and micromamba or SeaweedFS 4.18 or later at $(WEED). `make conformance` expects chromium and promtool.
 
 PYTHON ?= python3
 PRISM_VERSION := v2.77.0
@@ -130,6 +130,7 @@ package-test: venv setup-kafka
 
 chaos: export SPONGE_WEED := $(WEED)
 chaos: venv dev-build $(WEED)
+	tests/chaos/java/run setup
 	$(PYTEST) -m chaos
 
 # For example: make fuzz FUZZ=coders FUZZ_SECONDS=60

@@ -5,15 +5,13 @@ The stream is in a burst throughout, checkpoints five times a second, and its wo
 
 import contextlib
 import random
-import signal
 import time
 from collections import Counter
 
-import psutil
 import pytest
 
 from beam_sponge import transforms as native
-from kit.cloud import call
+from chaos.faults import Faults
 from kit.cluster import Cluster
 from kit.jobs import has_contact
 from kit.network import Network
@@ -29,18 +27,6 @@ from kit.waiting import wait_for
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(600)]
 
 FAULTS = 26
-# A VM that is silent for five seconds is lost, so some partitions heal in time and some do not.
-LONGEST_PARTITION = 8
-
-
-def kill_one(rng, processes):
-    """Returns whether there was one."""
-    for process in rng.sample(processes, len(processes)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if "beam_sponge.worker" in process.cmdline() and process.status() != "stopped":
-                process.kill()
-                return True
-    return False
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -66,54 +52,7 @@ def test_no_fault_loses_or_doubles_an_element(tmp_path, seed):
         run = service.run(pipeline)
         source.begin()
 
-        def kill_service():
-            service.restart(slots=rng.randint(1, 2))
-            time.sleep(rng.uniform(0, 3))
-            return True
-
-        def stall_store():
-            s3.process.send_signal(signal.SIGSTOP)
-            time.sleep(rng.uniform(0.2, 1))
-            s3.process.send_signal(signal.SIGCONT)
-            return True
-
-        def kill_function():
-            return call(cloud, "POST", "strike", {"kind": "kill"})["sandbox"] is not None
-
-        def kill_sdk():
-            theirs = [psutil.Process(worker.pid).children(True) for worker in service.workers]
-            return kill_one(rng, sum(theirs, service.processes()))
-
-        def replace_worker(how):
-            service.remove(rng.choice(service.workers), how)
-            return service.add() is not None
-
-        def kill_worker():
-            return replace_worker(signal.SIGKILL)
-
-        def kill_a_leaving_worker():
-            (worker := rng.choice(service.workers)).terminate()
-            time.sleep(rng.uniform(0, 0.1))
-            service.remove(worker, signal.SIGKILL)
-            return service.add() is not None
-
-        def rescale():
-            replace_worker(signal.SIGTERM)
-            return False
-
-        def part_from_service():
-            network.part(rng.choice(service.workers), None, rng.uniform(1, LONGEST_PARTITION))
-            return True
-
-        def part_workers():
-            network.part(*rng.sample(service.workers, 2), rng.uniform(1, LONGEST_PARTITION))
-            return True
-
-        kinds = [
-            *(kill_service, kill_sdk, kill_function, kill_worker, kill_a_leaving_worker),
-            *(rescale, part_from_service, part_workers),
-            *([stall_store] if s3 else []),
-        ]
+        kinds = Faults(rng, service, network, cloud, s3).menu()
         while faults.total() < FAULTS:
             time.sleep(rng.uniform(0, 2.5))
             fault = rng.choice(kinds)
