@@ -159,8 +159,8 @@ bench-schedule: setup-nexmark bench-build
 bench-order: venv setup-kafka bench-build-all
 	$(SPONGE_BENCH) order $(ORDER)
 
-# For example: make bench-scale SCALE="--parts spill --scale 0.1"
-bench-scale: venv bench-build
+# For example: make bench-scale SCALE="--parts sessions --scale 0.1"
+bench-scale: setup-nexmark bench-build
 	$(SPONGE_BENCH) scale $(SCALE)
 
 # For example: make bench-batch BENCH="--workloads sessions --scale 0.1"

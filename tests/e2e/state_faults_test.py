@@ -9,6 +9,7 @@ import apache_beam as beam
 import pytest
 
 from beam_sponge import JobError
+from kit.jobs import checkpoint
 from kit.kept_state import Keep, finish, kept
 from kit.outputs import Collect
 from kit.programs import program
@@ -105,3 +106,22 @@ def test_a_restart_without_room_for_the_state_keeps_the_checkpoint(tmp_path):
             service.stop(signal.SIGTERM)
         service.start()
         finish(successor(service, source, f"--savepoint_path=jobs/{run.result.job_id}"), source)
+
+
+def test_no_checkpoint_is_written_in_the_place_of_a_store_that_is_unmounted(tmp_path):
+    volume, store = tmp_path / "volume", tmp_path / "store"
+    volume.mkdir()
+    with (
+        mounted(store, "--bind", volume),
+        DurableService(tmp_path / "data", f"--store={store}") as service,
+    ):
+        run, source = kept(service, tmp_path)
+        subprocess.run(["umount", "--lazy", store], check=True)
+        try:
+            run.wait_until_it_says("folder has gone")
+            assert not list(store.iterdir())
+        finally:
+            subprocess.run(["mount", "--bind", volume, store], check=True)
+        checkpoint(run)
+        service.restart()
+        finish(run, source)

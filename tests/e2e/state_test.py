@@ -5,17 +5,24 @@ import signal
 import time
 
 import apache_beam as beam
+import pytest
 from apache_beam.transforms import userstate
 
 from kit.cluster import Cluster, settle
 from kit.jobs import checkpoint
 from kit.kept_state import KEPT_BYTES, KEYS, finish, kept
-from kit.outputs import Collect
+from kit.outputs import Collect, results
 from kit.programs import program
 from kit.services import DurableService
 from kit.sources import Burst
 from kit.stateful import RATE, keyed
 from kit.waiting import wait_for
+
+
+def hang_once(mark):
+    if not mark.exists():
+        mark.touch()
+        time.sleep(3600)
 
 
 class Hang(beam.DoFn):
@@ -28,9 +35,8 @@ class Hang(beam.DoFn):
 
     def process(self, element, seen=beam.DoFn.StateParam(SEEN)):
         seen.add(1)
-        if seen.read() == 3 and not self._mark.exists():
-            self._mark.touch()
-            time.sleep(3600)
+        if seen.read() == 3:
+            hang_once(self._mark)
         yield element
 
 
@@ -46,6 +52,46 @@ def test_checkpoints_go_on_beside_a_bundle_that_hangs(tmp_path):
         service.restart()
         assert run.result.wait_until_finish() == "DONE"
         assert run.count("result_count") == 2 * RATE
+
+
+class HangingCount(beam.combiners.CountCombineFn):
+    def __init__(self, mark):
+        self._mark = mark
+
+    def merge_accumulators(self, accumulators):
+        hang_once(self._mark)
+        return sum(accumulators)
+
+
+class HangingSessions(beam.window.Sessions):
+    def __init__(self, mark):
+        super().__init__(3600)
+        self._mark = mark
+
+    def merge(self, merge_context):
+        hang_once(self._mark)
+        super().merge(merge_context)
+
+    def to_runner_api_parameter(self, context):
+        return beam.window.WindowFn.to_runner_api_parameter(self, context)
+
+
+@pytest.mark.parametrize("hung", ["combiner", "window merge"])
+def test_checkpoints_go_on_beside_a_group_that_waits_for_its_sdk(tmp_path, hung):
+    mark = tmp_path / "hung"
+    windows = beam.window.Sessions(3600) if hung == "combiner" else HangingSessions(mark)
+    count = HangingCount(mark) if hung == "combiner" else beam.combiners.CountCombineFn()
+    with DurableService(tmp_path / "data") as service:
+        source, pipeline = Burst(tmp_path, 200, 200, held=True), service.pipeline("--streaming")
+        pairs = pipeline | source.read() | beam.Map(lambda n: (n % 2, n)) | beam.WindowInto(windows)
+        pairs | beam.CombinePerKey(count) | beam.Map(list) | beam.ParDo(Collect())
+        run = service.run(pipeline)
+        source.begin()
+        wait_for(mark.exists, "the SDK to hang")
+        checkpoint(run)
+        service.restart()
+        source.release()
+        assert results(run) == [[0, 100], [1, 100]]
 
 
 def test_no_state_is_stored_again_when_workers_come_and_go(tmp_path):

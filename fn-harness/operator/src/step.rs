@@ -108,7 +108,7 @@ impl Item {
 pub struct ExecutorId(pub u64);
 
 /// Where the bundles of a step run.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct StepRoute {
     /// Chooses among the worker's own executors.
     pub slot: usize,
@@ -146,7 +146,7 @@ pub enum Health {
 /// How the worker takes work away from a running bundle.
 #[derive(Clone)]
 pub struct Sharing {
-    /// Asks it to give up half of its remaining work or, for a source, all of that.
+    /// Asks it to give up half of its remaining work or, for a source, all of that. Any other step is asked to end soon.
     pub wanted: Arc<Notify>,
     /// Takes bounded work at once, without waiting for the commit.
     pub give: Arc<dyn Fn(SplitOff) + Send + Sync>,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use sponge_coders::{DecodeError, Pane, Reader, Row, Window, WindowCodec, put_prefixed};
-use sponge_operator::{Health, JobError, Step, WorkKind};
+use sponge_operator::{Health, JobError, StepRoute, WorkKind};
 use sponge_plan::Function;
 use sponge_sdk_host::{Bundle, BundleError, Event};
 
@@ -36,20 +36,19 @@ impl Questions {
         write(&mut self.encoded);
     }
 
-    /// Divides the questions among the executors of `step`, and returns the answers in their order.
+    /// Divides the questions among the executors of `route`, and returns the answers in their order.
     pub async fn ask<T>(
         self,
         task: &Arc<TaskContext>,
-        step: &mut Step,
+        mut route: StepRoute,
+        health: Health,
         function: &Arc<Function>,
         read: impl Fn(&mut Reader<'_>) -> Result<T, DecodeError>,
-    ) -> Result<Vec<T>, JobError> {
+    ) -> Result<(Vec<T>, Vec<Success>), JobError> {
         let (encoded, count, mut retries) = (Bytes::from(self.encoded), self.starts.len(), Retries::default());
-        if count == 0 {
-            return Ok(Vec::new());
-        }
+
         loop {
-            let executors = task.executors_for(&step.route, function.environment);
+            let executors = task.executors_for(&route, function.environment);
             let each = count.div_ceil(executors.len()).max(LEAST_PART);
             let offset = |number: usize| self.starts.get(number).copied().unwrap_or(encoded.len());
             let parts = executors.iter().zip((0..count).step_by(each)).map(|(executor, first)| {
@@ -63,12 +62,11 @@ impl Questions {
                 Ok((answers.map_err(|error| (executors[0].clone(), unreadable(error)))?, successes))
             });
             match answered {
-                Ok((answers, successes)) => {
-                    successes.into_iter().for_each(|success| success.commit(task, step));
+                Ok(answered) => {
                     retries.succeed(task);
-                    return Ok(answers);
+                    return Ok(answered);
                 }
-                Err(failure) => retries.after(failure, task, step, function).await?,
+                Err(failure) => retries.after(failure, task, &mut route, health, function).await?,
             }
         }
     }

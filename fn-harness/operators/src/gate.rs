@@ -14,7 +14,7 @@ use sponge_operator::{Collector, Item, JobError, Operator, Pending, Step};
 use sponge_state::{Key, KeyGroups, KeyReader, Owner, Record, StateError, Tag, Transaction, writer_id};
 
 use crate::context::TaskContext;
-use crate::effect::Questions;
+use crate::inquiry::Inquiry;
 
 /// The number of windows whose mappings are remembered once they are open.
 const REMEMBERED: usize = 4096;
@@ -33,6 +33,8 @@ pub(crate) struct Gate {
     parked: BTreeMap<Window, Millis>,
     /// For a main window, the window that it reads in each side input.
     mapped: BTreeMap<Window, Vec<Window>>,
+    /// For each side input.
+    mapping: Vec<Inquiry<Window, Window>>,
     revision: u64,
     /// Names its records.
     writer: u64,
@@ -43,6 +45,7 @@ pub(crate) struct Gate {
 impl Gate {
     pub fn new(task: Arc<TaskContext>, gate: Arc<sponge_plan::Gate>) -> Self {
         Self {
+            mapping: gate.sides.iter().map(|_| Inquiry::new(&task)).collect(),
             task,
             gate,
             parked: BTreeMap::new(),
@@ -72,24 +75,27 @@ impl Gate {
         filed
     }
 
-    async fn map_windows(&mut self, step: &mut Step) -> Result<(), JobError> {
-        let new: Vec<_> = self.parked.keys().filter(|window| !self.mapped.contains_key(window)).cloned().collect();
-        for side in &self.gate.sides {
-            let mut images = vec![Window::Global; new.len()];
-            if let Some(function) = &side.map_windows {
-                let mut questions = Questions::default();
-                new.iter().for_each(|window| questions.add(|out| window.write(out)));
-                let codec = self.task.job.views[&side.view].codec;
-                images = questions.ask(&self.task, step, function, |reader| codec.read(reader)).await?;
-            }
-            for (window, image) in new.iter().zip(images) {
-                if side.map_windows.is_some() {
-                    self.task.job.views[&side.view].on_mapped(window, &image);
+    /// Finds the side windows of all that are parked. Returns false if the step has to end before that.
+    async fn map_windows(&mut self, step: &mut Step) -> Result<bool, JobError> {
+        for (index, (side, inquiry)) in self.gate.sides.iter().zip(&mut self.mapping).enumerate() {
+            let view = &self.task.job.views[&side.view];
+            loop {
+                let Some(images) = inquiry.answers(step).await? else { return Ok(false) };
+                for (window, image) in images {
+                    view.on_mapped(&window, &image);
+                    self.mapped.entry(window).or_default().push(image);
                 }
-                self.mapped.entry(window.clone()).or_default().push(image);
+                let is_new = |window: &&Window| self.mapped.get(window).map_or(0, Vec::len) == index;
+                let new = Vec::from_iter(self.parked.keys().filter(is_new).cloned());
+                let Some(function) = side.map_windows.as_ref().filter(|_| !new.is_empty()) else {
+                    new.into_iter().for_each(|window| self.mapped.entry(window).or_default().push(Window::Global));
+                    break;
+                };
+                let codec = view.codec;
+                inquiry.ask(step, function, new, Window::write, move |reader| codec.read(reader));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn pass(&mut self, step: &mut Step) -> Result<(), JobError> {
@@ -104,11 +110,14 @@ impl Gate {
             for (window, items) in &arrived {
                 items.iter().for_each(|item| self.hold(window.clone(), item.stamp));
             }
-            self.map_windows(step).await?;
+            if !self.map_windows(step).await? {
+                self.revision = u64::MAX;
+            }
         }
 
         let is_open = |window: &Window, _: &mut Millis| {
-            all_complete || views().zip(&self.mapped[window]).all(|(view, image)| view.is_ready(image))
+            let images = self.mapped.get(window).filter(|images| images.len() == gate.sides.len());
+            all_complete || images.is_some_and(|images| views().zip(images).all(|(view, image)| view.is_ready(image)))
         };
         for (window, _) in self.parked.extract_if(.., is_open) {
             let images = self.mapped.get(&window).into_iter().flatten();

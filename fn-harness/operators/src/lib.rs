@@ -11,6 +11,7 @@ mod executors;
 mod forward;
 mod gate;
 mod group;
+mod inquiry;
 mod late;
 mod lease;
 mod metrics;

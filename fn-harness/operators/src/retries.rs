@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sponge_operator::{Health, JobError, Step};
+use sponge_operator::{Health, JobError, StepRoute};
 use sponge_plan::Function;
 use sponge_proto::urns::transform;
 use sponge_sdk_host::BundleError;
@@ -39,20 +39,21 @@ pub(crate) struct Retries {
 }
 
 impl Retries {
-    /// Readies `step` for another attempt after a failure at `executor`, or gives up. Only those on the VM count.
+    /// Readies `route` for another attempt after a failure at `executor`, or gives up. Only those on the VM count.
     pub async fn after(
         &mut self,
         (executor, error): Failure,
         task: &TaskContext,
-        step: &mut Step,
+        route: &mut StepRoute,
+        health: Health,
         function: &Function,
     ) -> Result<(), JobError> {
         if !executor.is_function {
-            return self.on_vm(error, task, step.health, function).await;
+            return self.on_vm(error, task, health, function).await;
         }
         // A function that is still there has reported an error of the job's own code, which may need what it lacks.
         if executor.is_usable() {
-            step.route.executors.clear();
+            route.executors.clear();
             if task.breaker.lock().on_failure() {
                 let names = suspects(function, &error.to_string());
                 (task.job.warn)(format!(

@@ -60,7 +60,7 @@ impl Stateless {
             let mut lease = Lease::new(task, step, is_source);
             let Err(error) = lease.attempt(&executor, stage, function, read).await else { break };
             step.input = lease.remaining();
-            retries.after((executor, error), task, step, function).await?;
+            retries.after((executor, error), task, &mut step.route, step.health, function).await?;
         }
         retries.succeed(task);
         Ok(())

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{Batch, DecodeError, Reader, Timer, Window};
+use sponge_coders::{Batch, DecodeError, Reader, Timer, TimerFiring, Window};
 use sponge_plan::{Operator, StageKind};
 use sponge_state::{Cell, Cells, KeyGroups, SideWriter, StateError, Timers, Transaction, Tree, UserState, writer_id};
 
 use crate::context::TaskContext;
 use crate::gate::put_parked;
-use crate::group::put_buffered;
+use crate::group::BufferedBatches;
 use crate::stateful::{Waiting, put_open_window, timers_of};
 
 const BAG_PAGE: u8 = 1;
@@ -37,6 +37,7 @@ pub struct Migration {
     timers: Option<Timers>,
     waiting: Waiting,
     writer: u64,
+    buffered: BufferedBatches,
     /// For a group that fires once, the time before which every window has fired.
     closed: Millis,
 }
@@ -49,7 +50,15 @@ impl Migration {
             _ => None,
         });
         let state = Transaction::blank(&task.job.files, groups);
-        Self { task: task.clone(), state, timers, waiting: Waiting::default(), writer: writer_id(), closed: time::MIN }
+        Self {
+            task: task.clone(),
+            state,
+            timers,
+            waiting: Waiting::default(),
+            writer: writer_id(),
+            buffered: BufferedBatches::new(),
+            closed: time::MIN,
+        }
     }
 
     /// Converts the next record.
@@ -67,8 +76,9 @@ impl Migration {
             }
             (Operator::Group(_), BATCH) => {
                 let closed = value.timestamp()?.max(self.closed);
-                let put = |batch| put_buffered(&mut self.state, self.writer, time::END, &batch, closed);
-                Batch::load(value, |_| true)?.map_or(Ok(()), put)
+                let Some(batch) = Batch::load(value, |_| true)? else { return Ok(()) };
+                self.buffered.put(&mut self.state, time::END, &batch, closed)?;
+                self.buffered.settle(&mut self.state, self.closed)
             }
             (Operator::View(_), tag) => self.add_of_view(tag, name, value),
             (Operator::Gate(_), PARKED) => {
@@ -91,12 +101,10 @@ impl Migration {
             }
             TIMER => {
                 let (family, key, tag) = (name.prefixed()?, name.prefixed()?.into(), name.prefixed()?.into());
-                timers.restore(
-                    state,
-                    family,
-                    &Timer { key, tag, window: Window::load(name)?, firing: None },
-                    value.rest(),
-                )?;
+                let (window, serial, due) = (Window::load(name)?, value.varint()? as u64, value.timestamp()?);
+                let firing =
+                    TimerFiring { at: value.timestamp()?, hold: value.timestamp()?, pane: value.rest().into() };
+                timers.restore(state, family, &Timer { key, tag, window, firing: Some(firing) }, due, serial)?;
             }
             OPEN_WINDOWS => {
                 while !value.is_empty() {

@@ -42,7 +42,11 @@ impl View {
         self.add(&mut writer, &step.input, &step.clocks)?;
         self.fire(&mut writer, &clocks_after)?;
         let (side, changed) = (self.side.clone(), writer.finish()?);
-        step.effects.on_commit.push(Box::new(move |_| side.publish(changed)));
+        let written_keys = side.write_group_keys(&mut step.state)?;
+        step.effects.on_commit.push(Box::new(move |_| {
+            side.publish(changed);
+            side.on_keys_committed(written_keys);
+        }));
         self.cells.iter_mut().try_for_each(|cells| cells.keep_budget(&mut step.state))
     }
 
@@ -61,8 +65,12 @@ impl View {
                     }
                     (None, Some(cells)) if streams => rows.try_for_each(|row| {
                         let element = [batch.key(row), batch.value(row)].concat();
-                        cells.cache.add(&[], window.clone(), &element, batch.timestamp(row), clocks);
-                        cells.on_added(writer.state())
+                        cells.add(
+                            writer.state(),
+                            Row { key: &[], value: &element, ..batch.row(row) },
+                            window.clone(),
+                            clocks,
+                        )
                     })?,
                     _ => writer.append(&window, &batch.slice(rows))?,
                 }

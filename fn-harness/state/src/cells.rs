@@ -7,10 +7,10 @@
 use std::sync::Arc;
 
 use sponge_coders::time::{self, Millis};
-use sponge_coders::{DecodeError, Reader, Window, put_prefixed};
+use sponge_coders::{DecodeError, Reader, Row, Window, put_prefixed};
 use sponge_windows::{Clocks, Grouper, Schedule, Strategy};
 
-use crate::backend::{Slice, Transaction};
+use crate::backend::{Record, Slice, Transaction};
 use crate::blocking::compute;
 use crate::error::StateError;
 use crate::key_groups::Owner;
@@ -26,12 +26,14 @@ const PAGE_FROM_BYTES: usize = 4 << 10;
 const FULL_PAGE_BYTES: usize = 256 << 10;
 /// The most evicted keys that come back at a time to fire.
 const DUE_AT_A_TIME: usize = 1024;
+/// A key whose record is no larger has a copy in the index of watermarks, so that firing it takes no lookup.
+const COPIED_BYTES: usize = 128;
 /// The number of the index of holds. Those before it are the clocks'.
 const HOLDS: usize = 3;
 
 /// The open windows of all keys of one partition.
 pub struct Cells {
-    /// A key must be [fetched](Self::fetch) before anything is added to it.
+    /// The keys that are not evicted.
     pub cache: Grouper,
     /// Whether values are accumulators. Those are folded before they grow, and never become pages.
     has_accumulators: bool,
@@ -91,12 +93,15 @@ impl Cells {
             return Ok(());
         }
         let (name, owner) = of_key(Tag::EvictedKey, key);
-        let Some(record) = state.get(&name, owner)? else { return Ok(()) };
-        let cells = &mut Reader::new(&record);
+        state.get(&name, owner)?.map_or(Ok(()), |record| self.bring_back(state, key, &record))
+    }
+
+    fn bring_back(&mut self, state: &mut Transaction, key: &[u8], record: &[u8]) -> Result<(), StateError> {
+        let ((name, owner), cells) = (of_key(Tag::EvictedKey, key), &mut Reader::new(record));
         while !cells.is_empty() {
             let window = Window::load(cells)?;
             self.cache.load(key, window.clone(), cells.prefixed()?)?;
-            self.cache.mark_changed(key, &window);
+            self.cache.mark_new(key, &window);
         }
         for (index, entry) in self.entries(key) {
             self.indexes[index].remove(state, &entry, owner)?;
@@ -107,15 +112,21 @@ impl Cells {
     /// Brings back some of the evicted keys that are due. Returns whether there were any.
     pub fn fetch_due(&mut self, state: &mut Transaction, clocks: &Clocks) -> Result<bool, StateError> {
         let mut due = Vec::new();
-        for (index, now) in self.indexes.iter().zip([clocks.watermark, clocks.processing, clocks.synchronized]) {
+        for (index, now) in self.indexes.iter_mut().zip([clocks.watermark, clocks.processing, clocks.synchronized]) {
             if index.earliest() <= now.min(time::END - 1) {
-                due.extend(index.scan(state, now.saturating_add(1))?.take(DUE_AT_A_TIME - due.len())?);
+                let entries = index.scan(state, now.saturating_add(1))?.take(DUE_AT_A_TIME - due.len())?;
+                entries.last().inspect(|last| index.prepare_removal(state, entries.len(), &last.key));
+                due.extend(entries);
             }
         }
         for entry in &due {
             let (_, mut key) = TimeIndex::read_key(&entry.key)?;
             key.owner()?;
-            self.fetch(state, key.rest())?;
+            if entry.value.is_empty() || self.cache.has_key(key.rest()) {
+                self.fetch(state, key.rest())?;
+            } else {
+                self.bring_back(state, key.rest(), &entry.value)?;
+            }
             if !self.cache.has_key(key.rest()) {
                 return Err(DecodeError::Invalid("index of windows").into());
             }
@@ -159,9 +170,16 @@ impl Cells {
         self.refresh(state)
     }
 
-    /// Follows each [`Grouper::add`].
+    /// Adds the value of `row` to a cell of its key, which must have been [fetched](Self::fetch).
     #[inline]
-    pub fn on_added(&mut self, state: &mut Transaction) -> Result<(), StateError> {
+    pub fn add(
+        &mut self,
+        state: &mut Transaction,
+        row: Row<'_>,
+        window: Window,
+        clocks: &Clocks,
+    ) -> Result<(), StateError> {
+        self.cache.add(row.key, window, row.value, row.timestamp, clocks);
         match self.cache.last_added_with(FULL_PAGE_BYTES) {
             Some((key, window)) => self.write_page(state, &key, &window),
             None => Ok(()),
@@ -192,7 +210,7 @@ impl Cells {
 
     fn evict(&mut self, state: &mut Transaction) -> Result<(), StateError> {
         state.clear(&Key::new(Tag::CachedCell).range());
-        let (mut record, mut cell) = (Vec::new(), Vec::new());
+        let (mut records, mut record, mut cell) = (Vec::new(), Vec::new(), Vec::new());
         for key in Vec::from_iter(self.cache.keys().map(Arc::clone)) {
             record.clear();
             for window in Vec::from_iter(self.cache.windows(&key).map(|(window, _)| window.clone())) {
@@ -202,13 +220,16 @@ impl Cells {
                 put_prefixed(&mut record, &cell);
             }
             let (name, owner) = of_key(Tag::EvictedKey, &key);
-            state.put_new(&name, owner, &record)?;
+            let value = Slice::from(&record[..]);
             for (index, entry) in self.entries(&key) {
-                self.indexes[index].add(state, &entry, owner, &[])?;
+                self.indexes[index].on_added(&entry)?;
+                let copy = if index == 0 && value.len() <= COPIED_BYTES { value.clone() } else { Slice::empty() };
+                records.push(Record { key: entry[..].into(), owner, value: copy });
             }
+            records.push(Record { key: name[..].into(), owner, value });
         }
         self.cache.clear();
-        Ok(())
+        state.put_all_new(records)
     }
 
     /// Writes the cached cells that have changed.
@@ -272,8 +293,8 @@ mod tests {
             for _ in 0..rng.usize(..12) {
                 let (key, start, value) = ([rng.u8(..6)], rng.i64(0..140), vec![1; [1, 5000, 150_000][rng.usize(..3)]]);
                 cells.fetch(&mut state, &key).unwrap();
-                cells.cache.add(&key, Window::Interval { start, end: start + 25 }, &value, start, &clocks);
-                cells.on_added(&mut state).unwrap();
+                let row = Row { key: &key, value: &value, timestamp: start, windows: &[], pane: &[] };
+                cells.add(&mut state, row, Window::Interval { start, end: start + 25 }, &clocks).unwrap();
             }
             while cells.fetch_due(&mut state, &clocks).unwrap() {}
             let mut panes = Vec::new();
@@ -292,6 +313,31 @@ mod tests {
         }
         assert!(handle.begin().unwrap().first(vec![0]..vec![255]).unwrap().is_none(), "seed {seed} leaves records");
         history
+    }
+
+    #[test]
+    fn many_evicted_keys_fire_once_and_leave_no_record() {
+        let files = Files::new(Space::temporary(0).unwrap());
+        let mut cells = Cells::new(Strategy::default(), None, files.space());
+        let (mut state, mut fired) = (Transaction::blank(&files, KeyGroups::ALL), Vec::new());
+        let at = |watermark| Clocks { watermark, processing: 0, synchronized: 0 };
+        for start in 0..5000_i64 {
+            let (key, value) = (&start.to_be_bytes(), &vec![7; start as usize % 200]);
+            let row = Row { key, value, timestamp: start, windows: &[], pane: &[] };
+            cells.add(&mut state, row, Window::Interval { start, end: start + 1 }, &at(0)).unwrap();
+        }
+        for clocks in [at(0), at(time::END)] {
+            while cells.fetch_due(&mut state, &clocks).unwrap() || cells.cache.is_due(&clocks) {
+                cells.cache.fire(&clocks, |pane| {
+                    fired.push((pane.window.max_timestamp(), pane.values.bytes.len()));
+                    true
+                });
+            }
+            cells.keep_budget(&mut state).unwrap();
+            cells.write_back(&mut state).unwrap();
+        }
+        assert_eq!(fired, Vec::from_iter((0..5000).map(|start| (start, start as usize % 200))));
+        assert!(state.first(vec![0]..vec![255]).unwrap().is_none());
     }
 
     #[test]

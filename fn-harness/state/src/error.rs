@@ -7,11 +7,13 @@ use sponge_store::StoreError;
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StateError {
     /// A job's disk is full, or broken.
-    #[error(
-        "Data that does not fit in memory cannot be kept in {folder}: {cause}. Make room there, or choose another --data-dir."
-    )]
+    #[error("The job's data cannot be kept in {folder}: {cause}. Make room there, or choose another --data-dir.")]
     #[allow(missing_docs)]
     Disk { folder: String, cause: String },
+    /// A file in a job's folder is not as it was written.
+    #[error("A file of the job's state in {folder} is damaged: {cause}.")]
+    #[allow(missing_docs)]
+    Damaged { folder: String, cause: &'static str },
     /// A file of a checkpoint is missing or damaged.
     #[error(transparent)]
     Store(#[from] StoreError),

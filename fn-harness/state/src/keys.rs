@@ -30,6 +30,8 @@ pub enum Tag {
     CellPage = 5,
     /// The latest pane of one key of a side input.
     SidePane = 6,
+    /// The hash of a key of the group before a side input.
+    SideKey = 7,
     /// Timers, by when they are due and where they hold the watermark.
     TimerIndex = 32,
     /// Evicted keys, by the same.
@@ -56,6 +58,8 @@ pub enum Tag {
     Input = 43,
     /// What is being sorted, in a map that is no partition's.
     Sorted = 44,
+    /// Which rows of some buffered batches count.
+    BufferShare = 45,
 }
 
 /// Whether records like the one with this key are looked up one by one.

@@ -7,6 +7,9 @@ use crate::error::StateError;
 use crate::key_groups::Owner;
 use crate::keys::{Key, KeyRange, KeyReader, Tag};
 
+/// Fewer records than this are removed one by one.
+const LEAST_RANGE: usize = 256;
+
 /// Its keys are a tag, the number of the index, a time, and whatever tells apart the records of one time.
 pub struct TimeIndex {
     prefix: Key,
@@ -40,6 +43,12 @@ impl TimeIndex {
 
     /// Adds a record that is not there.
     pub fn add(&mut self, state: &mut Transaction, key: &[u8], owner: Owner, value: &[u8]) -> Result<(), StateError> {
+        self.on_added(key)?;
+        state.put_new(key, owner, value)
+    }
+
+    /// Takes note of one that the caller writes.
+    pub fn on_added(&mut self, key: &[u8]) -> Result<(), StateError> {
         if self.gap.is_empty() && *key < self.floor[..] {
             self.gap = key.to_vec()..self.floor.clone();
         }
@@ -50,13 +59,21 @@ impl TimeIndex {
             key.clone_into(&mut self.floor);
         }
         self.earliest = self.earliest.min(Self::read_key(key)?.0);
-        state.put_new(key, owner, value)
+        Ok(())
     }
 
     /// Removes one.
     pub fn remove(&mut self, state: &mut Transaction, key: &[u8], owner: Owner) -> Result<(), StateError> {
         self.is_stale |= *key <= self.floor[..];
-        state.remove(key, owner)
+        if *key < self.floor[..] { Ok(()) } else { state.remove(key, owner) }
+    }
+
+    /// Says that its first `count` records, through the key `last`, are about to be removed. Many go at once.
+    pub fn prepare_removal(&mut self, state: &mut Transaction, count: usize, last: &[u8]) {
+        if count >= LEAST_RANGE {
+            self.floor = [last, &[0]].concat();
+            state.clear(&(self.prefix.to_vec()..self.floor.clone()));
+        }
     }
 
     /// Finds the earliest record again, after removals.

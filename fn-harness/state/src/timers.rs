@@ -10,7 +10,7 @@ use sponge_coders::time::{self, Millis};
 use sponge_coders::{DecodeError, Reader, Timer, TimerFiring, Window, put_prefixed, put_timestamp, put_varint};
 use sponge_windows::{Clocks, TimerDomain};
 
-use crate::backend::{Scan, Transaction};
+use crate::backend::{Scan, Slice, Transaction};
 use crate::error::StateError;
 use crate::key_groups::Owner;
 use crate::keys::{Key, KeyReader, Tag};
@@ -49,6 +49,8 @@ impl Setting {
 
 /// A timer that an index has named.
 struct Due {
+    /// Its key in that.
+    entry: Slice,
     family: usize,
     timer: Timer,
     setting: Setting,
@@ -110,16 +112,17 @@ impl Timers {
         self.insert(state, family, &name, &setting, owner)
     }
 
-    /// Sets a timer that is not set, from a record of version 1.
+    /// Sets a timer that is not set. Among those that are `due` together, it keeps the place that `serial` gives it.
     pub fn restore(
         &mut self,
         state: &mut Transaction,
         family: &[u8],
         timer: &Timer,
-        record: &[u8],
+        due: Millis,
+        serial: u64,
     ) -> Result<(), StateError> {
-        let (family, owner, setting) =
-            (self.family(family)?, Owner::of(&timer.key), Setting::read(&mut Reader::new(record))?);
+        let Some(firing) = timer.firing.clone() else { return Ok(()) };
+        let (family, owner, setting) = (self.family(family)?, Owner::of(&timer.key), Setting { due, serial, firing });
         state.skip_serials(setting.serial.min(u64::MAX / 2));
         self.insert(state, family, &self.name(family, timer, owner), &setting, owner)
     }
@@ -167,7 +170,7 @@ impl Timers {
         let (mut name, setting) = (KeyReader::new(listed.prefixed()?), Setting::read(listed)?);
         let (window, _, key, family) = (name.window()?, name.owner()?, name.bytes()?, name.bytes()?);
         let timer = Timer { key: key.into(), tag: name.rest().into(), window, firing: None };
-        Ok(Some(Due { family: self.family(family)?, timer, setting }))
+        Ok(Some(Due { entry: record.key.clone(), family: self.family(family)?, timer, setting }))
     }
 
     /// Takes up to `limit` timers that are due: for each key and window, only its first.
@@ -182,11 +185,11 @@ impl Timers {
         let passed_by_clock =
             if clocks.watermark == time::END { time::END } else { clocks.processing.saturating_add(1) };
         let (mut cells, mut chosen, mut passed) = (HashSet::default(), Vec::new(), 0);
-        for (index, before) in self.indexes.iter().zip([clocks.watermark, passed_by_clock, clocks.watermark]) {
-            if index.earliest() >= before {
+        for (index, before) in [clocks.watermark, passed_by_clock, clocks.watermark].into_iter().enumerate() {
+            if self.indexes[index].earliest() >= before {
                 continue;
             }
-            let mut scan = index.scan(state, before)?;
+            let (mut scan, first, passed_before) = (self.indexes[index].scan(state, before)?, chosen.len(), passed);
             while chosen.len() < limit
                 && passed <= MAX_PASSED + chosen.len()
                 && let Some(due) = self.next_due(&mut scan)?
@@ -196,6 +199,10 @@ impl Timers {
                 } else {
                     passed += 1;
                 }
+            }
+            drop(scan);
+            if let Some(last) = chosen[first..].last().filter(|_| passed == passed_before) {
+                self.indexes[index].prepare_removal(state, chosen.len() - first, &last.entry);
             }
         }
         self.fire(state, chosen)
@@ -234,7 +241,7 @@ impl Timers {
 
     fn fire(&mut self, state: &mut Transaction, chosen: Vec<Due>) -> Result<Vec<(usize, Timer)>, StateError> {
         let mut fired = Vec::with_capacity(chosen.len());
-        for Due { family, timer, setting } in chosen {
+        for Due { family, timer, setting, .. } in chosen {
             let owner = Owner::of(&timer.key);
             self.remove(state, family, &self.name(family, &timer, owner), &setting, owner)?;
             fired.push((family, Timer { firing: Some(setting.firing), ..timer }));
@@ -287,9 +294,29 @@ mod tests {
     use crate::memory::Space;
 
     #[test]
+    fn many_fire_at_a_time_and_earlier_ones_can_still_be_set() {
+        let state = &mut Transaction::blank(&Files::new(Space::temporary(0).unwrap()), KeyGroups::ALL);
+        let mut timers = Timers::new(vec![("a".into(), TimerDomain::Event)]);
+        let clocks = Clocks { watermark: time::END, processing: 0, synchronized: 0 };
+        let mut fired = Vec::new();
+        for times in [0..5000_i64, 100..600, 0..0, 0..0, 0..0, 0..0] {
+            for at in times {
+                let firing = Some(TimerFiring { at, hold: at, pane: [0x0f].into() });
+                let timer = Timer { key: at.to_be_bytes().into(), tag: [].into(), window: Window::Global, firing };
+                timers.apply(state, 0, &timer, at).unwrap();
+            }
+            timers.refresh(state).unwrap();
+            let due = timers.take_due(state, &clocks, 1000).unwrap();
+            fired.extend(due.into_iter().map(|(_, timer)| timer.firing.unwrap().at));
+        }
+        assert_eq!(fired, Vec::from_iter((0..1000).chain(100..600).chain(1000..5000)));
+        assert!(state.first(vec![0]..vec![255]).unwrap().is_none());
+    }
+
+    #[test]
     fn the_last_setting_of_each_timer_fires_once_and_in_order_for_its_key() {
         let files = Files::new(Space::temporary(1 << 30).unwrap());
-        for seed in 0..200 {
+        for seed in 0..500 {
             let families = ["a", "b"].map(|id| (id.to_owned(), TimerDomain::Event));
             let (mut rng, mut timers) = (fastrand::Rng::with_seed(seed), Timers::new(families.to_vec()));
             let (state, mut set) = (&mut Transaction::blank(&files, KeyGroups::ALL), BTreeMap::new());

@@ -63,22 +63,19 @@ impl Store {
     }
 
     /// Gives this folder those objects of `manifest` that it lacks. In a local store these are links, and in S3 the
-    /// server copies them.
-    pub async fn take_objects(&self, manifest: &Manifest, from: &Self) -> Result<(), StoreError> {
-        let wanted = manifest.objects();
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let present = self.objects().await?;
+    /// server copies them. Returns those that it had before.
+    pub async fn take_objects(&self, manifest: &Manifest, from: &Self) -> Result<BTreeSet<String>, StoreError> {
+        let (wanted, present) = (manifest.objects(), self.objects().await?);
         let copies: Vec<_> = wanted.difference(&present).map(|object| from.copy(object, self)).collect();
-        stream::iter(copies).buffer_unordered(AT_ONCE).try_collect().await
+        stream::iter(copies).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        Ok(present)
     }
 
     /// Makes `manifest`, whose objects are in `from`, the first checkpoint of this folder.
     pub async fn begin(&self, manifest: Manifest, from: &Self) -> Result<Log, StoreError> {
-        self.take_objects(&manifest, from).await?;
-        let mut log = Log::new(self, 0, self.objects().await?);
+        let mut log = Log::new(self, 0, self.take_objects(&manifest, from).await?);
         log.append(manifest).await?;
+        log.store = self.anchored();
         Ok(log)
     }
 
@@ -88,7 +85,7 @@ impl Store {
             // Listed before the claim, these are of earlier writers, and in no later checkpoint but this one.
             let stored = self.objects().await?;
             let (number, manifest) = self.latest().await?;
-            let mut log = Log::new(self, number, stored);
+            let mut log = Log::new(&self.anchored(), number, stored);
             match log.append(manifest).await {
                 Err(StoreError::Fenced(_)) => {}
                 Err(error) => return Err(error),
@@ -134,6 +131,17 @@ impl Log {
             self.has_strays = false;
         }
         self.append(manifest).await
+    }
+
+    /// The names of the state files of the latest checkpoint that somebody has removed.
+    pub async fn lost_files(&self) -> Result<Vec<String>, StoreError> {
+        let prefix = saved_state::object_of("");
+        let mut files = Vec::from_iter(self.objects.iter().filter_map(|it| it.strip_prefix(&prefix)).map(String::from));
+        if !files.is_empty() {
+            let stored = self.store.list(saved_state::FOLDER).await?;
+            files.retain(|name| stored.binary_search(name).is_err());
+        }
+        Ok(files)
     }
 
     /// Has the next checkpoint remove the files of one that was given up.

@@ -26,6 +26,8 @@ pub struct Store {
     location: Arc<str>,
     folder: Path,
     complain: Option<Complain>,
+    /// A local folder without which nothing is written.
+    anchor: Option<Arc<FilePath>>,
 }
 
 impl Store {
@@ -33,13 +35,19 @@ impl Store {
     pub fn open(location: &str) -> Result<Self, StoreError> {
         let objects = backend::open(location)
             .map_err(|cause| StoreError::Unavailable(format!("be opened at {location}: {cause}")))?;
-        Ok(Self { objects, location: location.trim_end_matches('/').into(), folder: Path::default(), complain: None })
+        Ok(Self {
+            objects,
+            location: location.trim_end_matches('/').into(),
+            folder: Path::default(),
+            complain: None,
+            anchor: None,
+        })
     }
 
     /// A store that lasts as long as its clones.
     pub fn in_memory() -> Self {
         let objects = Arc::new(object_store::memory::InMemory::new());
-        Self { objects, location: "memory://".into(), folder: Path::default(), complain: None }
+        Self { objects, location: "memory://".into(), folder: Path::default(), complain: None, anchor: None }
     }
 
     /// The folder `name` inside this one. No name leads out of it.
@@ -50,6 +58,19 @@ impl Store {
     /// The same folder, where a request that may work later is made until it does. `complain` hears of each failure.
     pub fn patient(&self, complain: impl Fn(&StoreError) + Send + Sync + 'static) -> Self {
         Self { complain: Some(Arc::new(complain)), ..self.clone() }
+    }
+
+    /// The same folder, which no write makes anew. If its volume is unmounted, that would seem to work.
+    pub(crate) fn anchored(&self) -> Self {
+        let anchor = self.remote_location().is_none().then(|| FilePath::new(&self.describe("")).into());
+        Self { anchor, ..self.clone() }
+    }
+
+    async fn check_anchor(&self) -> Result<(), Error> {
+        let Some(anchor) = &self.anchor else { return Ok(()) };
+        let is_gone =
+            |cause| Error::Generic { store: "local", source: format!("the job's folder has gone: {cause}").into() };
+        tokio::fs::metadata(anchor).await.map(drop).map_err(is_gone)
     }
 
     /// Where `name` is, for people.
@@ -88,14 +109,18 @@ impl Store {
     /// Writes an object, whole or not at all.
     pub async fn put(&self, name: &str, format: Format, body: Bytes) -> Result<(), StoreError> {
         let payload = &PutPayload::from_iter(format.seal(body));
-        self.request("write", name, |path| async move { self.objects.put(&path, payload.clone()).await.map(drop) })
-            .await
+        let put = |path| async move {
+            self.check_anchor().await?;
+            self.objects.put(&path, payload.clone()).await.map(drop)
+        };
+        self.request("write", name, put).await
     }
 
     /// Returns false if the object may be there already, be it from an earlier try of this very call.
     pub(crate) async fn create(&self, name: &str, format: Format, body: Bytes) -> Result<bool, StoreError> {
         let payload = &PutPayload::from_iter(format.seal(body));
         let create = |path| async move {
+            self.check_anchor().await?;
             match self.objects.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
                 Err(Error::AlreadyExists { .. }) => Ok(false),
                 other => other.map(|_| true),
@@ -158,7 +183,7 @@ impl Store {
     /// Removes what a process that was killed while it wrote has left in the local folder `name`. `object_store` ends
     /// the name of such a draft with `#` and a number, and neither lists nor removes it.
     pub(crate) async fn remove_drafts(&self, name: &str) {
-        if self.location.contains("://") {
+        if self.remote_location().is_some() {
             return;
         }
         let Ok(mut entries) = tokio::fs::read_dir(self.describe(name)).await else { return };

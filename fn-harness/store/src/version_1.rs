@@ -93,3 +93,44 @@ impl SegmentReader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use sponge_coders::put_prefixed;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn segments_come_to_the_last_value_of_each_key() {
+        for seed in 0..100 {
+            let (mut rng, store) = (fastrand::Rng::with_seed(seed), Store::in_memory());
+            let (mut segments, mut expected) = (Vec::new(), BTreeMap::new());
+            for number in 0..rng.u8(..6) {
+                let (mut segment, mut records) = (Segment::default(), Vec::new());
+                for key in Vec::from_iter((0..30).filter(|_| rng.bool())) {
+                    put_prefixed(&mut records, &[key]);
+                    if rng.u8(..4) == 0 {
+                        records.push(0);
+                        expected.remove(&key);
+                    } else {
+                        records.push(1);
+                        put_prefixed(&mut records, &[number]);
+                        expected.insert(key, number);
+                    }
+                    if rng.u8(..6) == 0 {
+                        let name = segment.parts.push_mut(format!("{FOLDER}/{number}-{key}"));
+                        store.put(name, Format::SEGMENT, std::mem::take(&mut records).into()).await.unwrap();
+                    }
+                }
+                segments.push(Segment { rest: records.into(), ..segment });
+            }
+            let (mut reader, mut found) = (SegmentReader::new(&store, &segments), Vec::new());
+            while let Some((key, value)) = reader.next().await.unwrap() {
+                found.push((key[0], value[0]));
+            }
+            assert_eq!(found, Vec::from_iter(expected), "seed {seed}");
+        }
+    }
+}

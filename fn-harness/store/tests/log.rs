@@ -141,3 +141,19 @@ async fn what_a_killed_writer_had_begun_is_removed() {
     store.claim().await.unwrap().end(Default::default(), Default::default(), false).await.unwrap();
     assert_eq!(files(&manifests).len(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_written_while_the_folder_is_away_and_a_removed_file_is_noticed() {
+    let (folder, state) = (tempfile::tempdir().unwrap(), State::from([("a".into(), vec![1]), ("b".into(), vec![2])]));
+    let (store, [home, away]) = (open(folder.path()).folder("job"), ["job", "away"].map(|it| folder.path().join(it)));
+    let mut log = store.begin(Manifest::default(), &store).await.unwrap();
+    std::fs::rename(&home, &away).unwrap();
+    for state in [&state, &State::new()] {
+        assert!(commit(&mut log, state).await.unwrap_err().to_string().contains("folder has gone"));
+    }
+    std::fs::rename(&away, &home).unwrap();
+    commit(&mut log, &state).await.unwrap();
+    assert!(log.lost_files().await.unwrap().is_empty());
+    std::fs::remove_file(home.join("state/b")).unwrap();
+    assert_eq!(log.lost_files().await.unwrap(), ["b"]);
+}

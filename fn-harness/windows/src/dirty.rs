@@ -1,11 +1,20 @@
 //! What has changed since the last checkpoint.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::hash::Hash;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Change {
+    /// No checkpoint has it.
+    Added,
+    /// It was there before, and may have gone.
+    Changed,
+}
 
 /// Before the first checkpoint everything is new, so a job that takes none keeps no list.
 #[derive(Debug)]
-pub(crate) struct Dirty<K>(Option<HashSet<K, foldhash::fast::RandomState>>);
+pub(crate) struct Dirty<K>(Option<HashMap<K, Change, foldhash::fast::RandomState>>);
 
 impl<K> Default for Dirty<K> {
     fn default() -> Self {
@@ -13,24 +22,36 @@ impl<K> Default for Dirty<K> {
     }
 }
 
-impl<K: Hash + Eq + Clone> Dirty<K> {
-    /// Whether marks are kept.
-    pub(crate) fn is_kept(&self) -> bool {
-        self.0.is_some()
-    }
-
-    /// Notes that `key` has been changed or removed.
+impl<K: Hash + Eq> Dirty<K> {
+    /// Notes that a key is there which was not.
     #[inline]
-    pub(crate) fn mark(&mut self, key: &K) {
-        if let Some(keys) = self.0.as_mut().filter(|keys| !keys.contains(key)) {
-            keys.insert(key.clone());
+    pub(crate) fn on_added(&mut self, key: impl FnOnce() -> K) {
+        if let Some(keys) = &mut self.0 {
+            keys.entry(key()).or_insert(Change::Added);
         }
     }
 
-    /// Takes the keys that were marked or, the first time, `all` that there are.
+    #[inline]
+    pub(crate) fn on_changed(&mut self, key: impl FnOnce() -> K) {
+        if let Some(keys) = &mut self.0 {
+            keys.entry(key()).or_insert(Change::Changed);
+        }
+    }
+
+    /// One that comes and goes between two checkpoints leaves no trace.
+    #[inline]
+    pub(crate) fn on_removed(&mut self, key: impl FnOnce() -> K) {
+        match self.0.as_mut().map(|keys| keys.entry(key())) {
+            Some(Entry::Occupied(known)) if *known.get() == Change::Added => _ = known.remove(),
+            Some(Entry::Vacant(place)) => _ = place.insert(Change::Changed),
+            Some(Entry::Occupied(_)) | None => {}
+        }
+    }
+
+    /// Takes the keys that have changed or, the first time, `all` that there are.
     pub(crate) fn take<I: Iterator<Item = K>>(&mut self, all: impl FnOnce() -> I) -> Vec<K> {
-        match self.0.replace(HashSet::default()) {
-            Some(keys) => keys.into_iter().collect(),
+        match self.0.replace(HashMap::default()) {
+            Some(keys) => keys.into_keys().collect(),
             None => all().collect(),
         }
     }

@@ -269,6 +269,7 @@ impl<'a> Runtime<'a> {
                     checkpoints.on_stored(id, &mut self.flow, self.finalizers);
                 }
             }
+            Command::StoreAgain(name) => self.flow.job.files.on_lost_by_store(&name),
             Command::Rescale(order) => self.rescale(read_assignment(order.assignment)?).await?,
             Command::Deploy(_) | Command::Start(_) => {
                 return Err(JobError::Bug("a running worker was told to begin".into()));
@@ -392,8 +393,9 @@ impl<'a> Runtime<'a> {
         for effect in step.effects.on_commit {
             effect(commit);
         }
+        let had_elements = !task.plan.is_splittable() || step.read > 0;
         for finalize in step.effects.finalizers {
-            let bundle = Unfinalized { task: task.clone(), finalize };
+            let bundle = Unfinalized { task: task.clone(), finalize, had_elements };
             match &mut self.checkpoints {
                 Some(checkpoints) => checkpoints.hold_back(bundle, commit),
                 None => self.finalizers.start(bundle),

@@ -72,7 +72,10 @@ impl Worker {
             all.iter().map(|executor| MeteredExecutor::new(environment, executor.clone(), false)).collect()
         };
         let (files, closed) = (Files::new(setup.space.clone()), CancellationToken::new());
-        let storage = setup.store.clone().map(|store| Arc::new(Storage::new(files.clone(), store, closed.clone())));
+        let storage = setup
+            .store
+            .clone()
+            .map(|store| Arc::new(Storage::new(files.clone(), store, closed.clone(), setup.warn.clone())));
         let executors = setup.executors.iter().enumerate().map(metered).collect();
         Self { setup, executors, files, storage, _closes: closed.drop_guard() }
     }

@@ -13,6 +13,7 @@ use sponge_operators::{FunctionPool, Warn};
 use sponge_plan::TaskName;
 use sponge_progress::WorkerId;
 use sponge_proto::control;
+use sponge_proto::control::command::Kind as Command;
 use sponge_proto::control::event::Kind as Event;
 use sponge_proto::control::{Failure, failure};
 use sponge_store::StoreError;
@@ -37,6 +38,9 @@ use crate::status::Checkpoint;
 const START_PATIENCE: Duration = Duration::from_secs(20);
 /// The news that wait for the coordinator. Beyond that, they wait on the network.
 const WAITING_NEWS: usize = 1024;
+
+/// How often the store is checked for files that somebody has removed.
+const AUDIT_EVERY: Duration = Duration::from_secs(60);
 
 /// Runs a job to its end. Dropping the future cancels it.
 pub async fn run(job: Job) -> Result<(), JobError> {
@@ -93,6 +97,7 @@ pub async fn run(job: Job) -> Result<(), JobError> {
         snapshots: BTreeMap::new(),
         writing: JoinSet::new(),
         has_strays: false,
+        audited_at: Instant::now(),
         saved_metrics,
         pausing: Pausing::No,
         drain: Some(drain),
@@ -150,6 +155,8 @@ struct Written {
     /// Of the files that no earlier one has had.
     uploaded_bytes: u64,
     metrics: Bytes,
+    /// Those of its files that the store was found to lack.
+    lost_files: Vec<String>,
 }
 
 struct Driver {
@@ -167,6 +174,7 @@ struct Driver {
     writing: JoinSet<Result<Written, JobError>>,
     /// Whether workers may have stored files for a checkpoint that was given up.
     has_strays: bool,
+    audited_at: Instant,
     /// Those of the latest checkpoint.
     saved_metrics: Bytes,
     pausing: Pausing,
@@ -262,7 +270,12 @@ impl Driver {
 
     fn on_event(&mut self, worker: WorkerId, control::Event { epoch, kind }: control::Event) -> Result<(), JobError> {
         match kind {
-            Some(Event::Failure(failure)) => return Err(error_of(failure)),
+            Some(Event::Failure(mut failure)) => {
+                if let Some(on) = self.workers.get(&worker).filter(|_| failure.class() == failure::Class::External) {
+                    failure.cause = format!("{} has failed. {}", name_of(&on.member.address), failure.cause);
+                }
+                return Err(error_of(failure));
+            }
             _ if epoch != self.coordinator.epoch() => {}
             Some(Event::Running(_)) => self.tell(Input::Running(worker)),
             Some(Event::Finished(_)) => self.tell(Input::Finished(worker)),
@@ -285,11 +298,26 @@ impl Driver {
         Ok(())
     }
 
-    fn on_written(&mut self, Written { bytes, uploaded_bytes, metrics }: Written) {
+    fn on_written(&mut self, Written { bytes, uploaded_bytes, metrics, lost_files }: Written) {
+        self.store_again(&lost_files);
         self.saved_metrics = metrics;
         self.metrics.gauge("checkpoint_bytes", bytes);
         self.metrics.count("checkpoint_uploaded_bytes", uploaded_bytes);
         self.tell(Input::Written);
+    }
+
+    fn store_again(&self, lost_files: &[String]) {
+        let Some(first) = lost_files.first() else { return };
+        (self.warn)(format!(
+            "The store has lost {} of the files of the job's checkpoint, such as state/{first}. The next checkpoint stores \
+             those again that a worker has. Check that nothing removes old files from the store.",
+            lost_files.len()
+        ));
+        for worker in self.coordinator.active_workers().iter().filter_map(|id| self.workers.get(id)) {
+            for name in lost_files {
+                drop(worker.commands.send(Command::StoreAgain(name.clone())));
+            }
+        }
     }
 
     fn perform(&mut self, action: Action) {
@@ -356,6 +384,10 @@ impl Driver {
         let uploaded_bytes = snapshots.values().map(|snapshot| snapshot.uploaded_bytes).sum();
         let (whole, has_strays) =
             (combine(&self.task_names, snapshots.into_values()), std::mem::take(&mut self.has_strays));
+        let audits = self.audited_at.elapsed() >= AUDIT_EVERY;
+        if audits {
+            self.audited_at = Instant::now();
+        }
         let write = async move {
             let (mut manifest, mut log) = (whole?, log.lock().await);
             (manifest.metrics, manifest.draining) = (metrics.clone(), is_draining);
@@ -363,7 +395,8 @@ impl Driver {
                 log.expect_strays();
             }
             log.commit(manifest).await?;
-            Ok(Written { bytes: log.latest().bytes(), uploaded_bytes, metrics })
+            let lost_files = if audits { log.lost_files().await? } else { Vec::new() };
+            Ok(Written { bytes: log.latest().bytes(), uploaded_bytes, metrics, lost_files })
         };
         self.writing.spawn(write.instrument(span));
     }

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::durable::StateHandle;
+use crate::durable::{JOBS, StateHandle};
 use crate::job::Job;
 use crate::offload::Offload;
 use crate::options::JobOptions;
@@ -61,7 +61,8 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
             end(&job, State::Cancelled, String::new()).await;
         }
         Ok(Some(state)) => end(&job, state, String::new()).await,
-        Err(JobError::Store(error)) => job.strand(&error.to_string()),
+        // One that could not even begin is submitted again, and must not come back beside that.
+        Err(JobError::Store(error)) if job.is_revived || has_checkpointed(&job) => job.strand(&error.to_string()),
         Err(error) => end(&job, State::Failed, error.to_string()).await,
     }
     let (state, cause) = (job.journal.state().state().as_str_name(), job.journal.failure());
@@ -116,6 +117,10 @@ impl Execution {
         host.stop().await;
         outcome
     }
+}
+
+fn has_checkpointed(job: &Job) -> bool {
+    job.metrics.own("checkpoints") > 0
 }
 
 fn logs_of(job: &Arc<Job>) -> impl Fn(LogEntry) + Send + Sync + use<> {
@@ -188,6 +193,12 @@ async fn end(job: &Arc<Job>, state: State, cause: String) {
         ),
         // In a store that was given, a savepoint of a batch may need them.
         Some(Ok(false)) if state == State::Cancelled && !is_store_given => remove_drafts(job).await,
+        Some(Ok(false)) if state == State::Failed && is_store_given && has_checkpointed(job) => {
+            job.warn(format!(
+                "The job's last checkpoint is kept. To go on from it, pass --savepoint_path={JOBS}/{}.",
+                job.id
+            ));
+        }
         Some(Ok(false)) | None => {}
     }
     job.end(state, cause);

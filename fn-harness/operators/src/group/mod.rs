@@ -13,7 +13,7 @@ use self::single_pane::SinglePaneGroup;
 use self::triggered::TriggeredGroup;
 use crate::context::TaskContext;
 
-pub(crate) use self::single_pane::put_buffered;
+pub(crate) use self::single_pane::BufferedBatches;
 
 pub(crate) fn new_group(task: Arc<TaskContext>, group: Arc<Group>) -> Box<dyn Operator> {
     if single_pane::applies(&group, task.plan.bounded) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use sponge_coders::{DecodeError, Reader, WindowCodec, iterable, key_group};
+use sponge_coders::{DecodeError, Reader, Window, WindowCodec, iterable, key_group};
 use sponge_operator::{Collector, Item, JobError, Operator, Pending, Step};
 use sponge_plan::{Function, Group};
 use sponge_state::{Cells, StateError, Transaction, blocking, compute};
@@ -12,17 +12,29 @@ use sponge_windows::{Clocks, Merge, Strategy, Values};
 
 use super::emit::{Emitter, Heading};
 use crate::context::TaskContext;
-use crate::effect::Questions;
+use crate::inquiry::Inquiry;
 
 /// The number of accumulators in a window at which they are folded into one.
 const COMPACT_AT: usize = 32;
 /// The times in a step that evicted keys are brought back to fire.
 const FETCHES_IN_A_STEP: usize = 8;
 
+/// A key that has gained a window, with all that it has.
+type Unmerged = (Arc<[u8]>, Vec<Window>);
+
+/// A cell with many accumulators.
+struct Crowded {
+    key: Vec<u8>,
+    window: Window,
+    values: Values,
+}
+
 pub(crate) struct TriggeredGroup {
     task: Arc<TaskContext>,
     group: Arc<Group>,
     cells: Cells,
+    merging: Inquiry<Unmerged, Vec<Merge>>,
+    compacting: Inquiry<Crowded, Vec<u8>>,
 }
 
 impl TriggeredGroup {
@@ -32,7 +44,7 @@ impl TriggeredGroup {
         let strategy =
             if bounded { Strategy { merging, output_time, ..Strategy::default() } } else { group.strategy.clone() };
         let cells = Cells::new(strategy, group.compact.as_ref().map(|_| COMPACT_AT), task.space());
-        Self { task, group, cells }
+        Self { merging: Inquiry::new(&task), compacting: Inquiry::new(&task), task, group, cells }
     }
 
     /// Goes through the keys in the order of their records, so that neighbours share the blocks that are read.
@@ -46,15 +58,11 @@ impl TriggeredGroup {
         missing.into_iter().try_for_each(|(.., key)| self.cells.fetch(state, key))
     }
 
-    async fn add(&mut self, step: &mut Step, input: &[Item]) -> Result<(), JobError> {
+    fn add(&mut self, step: &mut Step, input: &[Item]) -> Result<(), StateError> {
         if self.cells.has_evicted() {
             blocking(|| self.fetch_keys(&mut step.state, input))?;
         }
-        compute(Item::bytes_of(input), || self.file(step, input))?;
-        match self.group.merge_windows.clone() {
-            Some(function) => self.merge(step, &function).await,
-            None => Ok(()),
-        }
+        compute(Item::bytes_of(input), || self.file(step, input))
     }
 
     fn file(&mut self, step: &mut Step, input: &[Item]) -> Result<(), StateError> {
@@ -62,8 +70,7 @@ impl TriggeredGroup {
         for item in input {
             item.batch.for_each(|row| {
                 let add = |window| {
-                    self.cells.cache.add(row.key, window, row.value, row.timestamp, &step.clocks);
-                    if let Err(error) = self.cells.on_added(&mut step.state) {
+                    if let Err(error) = self.cells.add(&mut step.state, row, window, &step.clocks) {
                         result = Err(error);
                     }
                     // Any others were in a session that has merged with a closed one.
@@ -80,26 +87,34 @@ impl TriggeredGroup {
         result
     }
 
-    async fn merge(&mut self, step: &mut Step, function: &Arc<Function>) -> Result<(), JobError> {
-        let (keys, mut questions) = (self.cells.cache.unmerged(), Questions::default());
-        for (_, windows) in &keys {
-            questions.add(|out| {
+    /// Has the SDK merge the windows of the keys that have gained one. Returns false if the step has to end before that.
+    async fn merge(&mut self, step: &mut Step) -> Result<bool, JobError> {
+        let Some(function) = &self.group.merge_windows else { return Ok(true) };
+        while let Some(answers) = self.merging.answers(step).await? {
+            for ((key, _), merges) in answers {
+                merges.into_iter().for_each(|merge| self.cells.cache.merge(&key, merge, step.clocks.watermark));
+            }
+            step.counts.dropped += self.cells.cache.take_dropped();
+            let (keys, codec) = (self.cells.cache.unmerged(), self.task.input.window);
+            if keys.is_empty() {
+                return Ok(true);
+            }
+            let write = |(_, windows): &Unmerged, out: &mut Vec<u8>| {
                 iterable::put_count(out, windows.len());
                 windows.iter().for_each(|window| window.write(out));
-            });
+            };
+            self.merging.ask(step, function, keys, write, move |reader| read_merges(codec, reader));
         }
-        let codec = self.task.input.window;
-        let answers = questions.ask(&self.task, step, function, |reader| read_merges(codec, reader)).await?;
-        for ((key, _), merges) in keys.iter().zip(answers) {
-            merges.into_iter().for_each(|merge| self.cells.cache.merge(key, merge, step.clocks.watermark));
-        }
-        step.counts.dropped += self.cells.cache.take_dropped();
-        Ok(())
+        Ok(false)
     }
 
-    fn fire(&mut self, step: &mut Step, clocks: Clocks) -> Result<(), JobError> {
+    async fn fire(&mut self, step: &mut Step, clocks: Clocks) -> Result<(), JobError> {
         for _ in 0..FETCHES_IN_A_STEP {
             let has_fetched = self.cells.fetch_due(&mut step.state, &clocks)?;
+            if !self.merge(step).await? {
+                self.cells.cache.postpone(clocks.watermark);
+                break;
+            }
             self.fire_cached(step, clocks)?;
             if !has_fetched || step.output.bytes() >= Collector::ENOUGH_BYTES {
                 break;
@@ -123,19 +138,24 @@ impl TriggeredGroup {
     }
 
     async fn compact(&mut self, step: &mut Step, function: &Arc<Function>) -> Result<(), JobError> {
-        let (mut cells, mut questions) = (Vec::new(), Questions::default());
-        self.cells.cache.crowded(|key, window, values| {
-            cells.push((key.to_vec(), window.clone()));
-            questions.add(|out| {
-                iterable::put_count(out, values.count);
-                out.extend_from_slice(&values.bytes);
+        while let Some(answers) = self.compacting.answers(step).await? {
+            for (Crowded { key, window, values }, accumulator) in answers {
+                self.cells.cache.compact(&key, &window, &values, &accumulator);
+            }
+            let mut crowded = Vec::new();
+            self.cells.cache.crowded(|key, window, values| {
+                crowded.push(Crowded { key: key.to_vec(), window: window.clone(), values: values.clone() });
             });
-        });
-        let task = &self.task;
-        let folded =
-            questions.ask(&self.task, step, function, |reader| task.input.value.take(reader).map(<[u8]>::to_vec));
-        for ((key, window), accumulator) in cells.iter().zip(folded.await?) {
-            self.cells.cache.compact(key, window, &accumulator);
+            if crowded.is_empty() {
+                break;
+            }
+            let write = |cell: &Crowded, out: &mut Vec<u8>| {
+                iterable::put_count(out, cell.values.count);
+                out.extend_from_slice(&cell.values.bytes);
+            };
+            let task = self.task.clone();
+            let read = move |reader: &mut Reader<'_>| task.input.value.take(reader).map(<[u8]>::to_vec);
+            self.compacting.ask(step, function, crowded, write, read);
         }
         Ok(())
     }
@@ -174,14 +194,14 @@ impl Operator for TriggeredGroup {
             if group.exact_trigger {
                 for Item { batch, stamp } in input {
                     for row in 0..batch.len() {
-                        self.add(step, &[Item { batch: batch.slice(row..row + 1), stamp }]).await?;
-                        self.fire(step, step.clocks)?;
+                        self.add(step, &[Item { batch: batch.slice(row..row + 1), stamp }])?;
+                        self.fire(step, step.clocks).await?;
                     }
                 }
             } else {
-                self.add(step, &input).await?;
+                self.add(step, &input)?;
             }
-            self.fire(step, step.clocks_after())?;
+            self.fire(step, step.clocks_after()).await?;
             if let Some(function) = &group.compact {
                 self.compact(step, function).await?;
             }

@@ -211,7 +211,7 @@ impl Stateful {
                 Err(failure) => {
                     drop(writes);
                     self.user.rotate_token();
-                    retries.after(failure, &self.task, step, &self.stage.function).await?;
+                    retries.after(failure, &self.task, &mut step.route, step.health, &self.stage.function).await?;
                 }
             }
         }

@@ -91,7 +91,7 @@ fn by_key(mut output: Vec<(u8, Vec<u8>)>) -> Vec<(u8, Vec<u8>)> {
 #[test]
 fn speculation_gives_what_buffering_does_through_any_restore() {
     let mut replayed = 0;
-    for seed in 0..100 {
+    for seed in 0..200 {
         let (mut rng, mut all, mut state) = (fastrand::Rng::with_seed(seed), Waiting::default(), blank());
         let steps = steps(seed, &mut rng);
         steps.iter().flat_map(|(rows, _)| rows).for_each(|row| all.add(&mut state, row).unwrap());

@@ -10,6 +10,10 @@ use sponge_state::{MAX_PASSED, Owner, Record, StateError, Tag, TimeIndex, Timers
 
 use super::Fired;
 
+/// A bundle with timers takes the rows that a key has at one instant together, up to this weight. Results depend on it, so it
+/// does not depend on the memory.
+const INSTANT_BYTES: usize = 32 << 20;
+
 pub(crate) struct Waiting {
     index: TimeIndex,
 }
@@ -88,11 +92,14 @@ impl Waiting {
     fn heads(&self, state: &Transaction, before: Millis, limit: usize) -> Result<Heads, StateError> {
         let mut heads = Heads { by_key: HashMap::default(), seen: Vec::new(), frontier: time::END };
         let (mut scan, mut chosen, mut passed, mut room) = (self.index.scan(state, before)?, 0, 0, most_bytes(state));
+        let mut instant_bytes = 0;
         while let Some(record) = scan.next_record()? {
             let (at, mut name) = TimeIndex::read_key(&record.key)?;
             let key = name.text()?;
             let goes_on = heads.seen.last().is_some_and(|last| last.at == at && last.key == key);
-            if !goes_on && (chosen >= limit || room == 0 || passed > MAX_PASSED + chosen) {
+            instant_bytes = weight(&record) + if goes_on { instant_bytes } else { 0 };
+            let is_full = chosen >= limit || room == 0 || passed > MAX_PASSED + chosen;
+            if (goes_on && instant_bytes > INSTANT_BYTES) || (!goes_on && is_full) {
                 heads.frontier = at;
                 break;
             } else if *heads.by_key.entry(key.clone()).or_insert(at) == at {

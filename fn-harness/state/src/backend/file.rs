@@ -3,7 +3,8 @@
 //! A table's value is the header of a version and then its bytes. Its keys are at most 64 KiB long. So of a long key it has
 //! the start and a running number, and the rest is in the value, behind the header.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
 use std::ops::Bound::{Excluded, Included};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +21,7 @@ use sponge_store::{FileStore, SavedFile, SavedRange, StoreError};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::record::Version;
 use super::scan::Source;
@@ -37,6 +39,8 @@ const BOUND_BYTES: usize = 256;
 const OPEN_FILES: usize = 128;
 /// The size of the blocks of a file that is only scanned.
 const SCANNED_BLOCK_BYTES: u32 = 16 << 10;
+
+const WRONG_CHECKSUM: &str = "it does not match its checksum";
 
 /// The state files of one job on this machine.
 pub struct Files {
@@ -87,8 +91,12 @@ impl Files {
 
     fn error(&self, error: lsm_tree::Error) -> StateError {
         match error {
+            lsm_tree::Error::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                self.space.damaged("it has been cut short")
+            }
             lsm_tree::Error::Io(cause) => self.space.error(cause),
-            other => self.space.error(other),
+            lsm_tree::Error::ChecksumMismatch { .. } => self.space.damaged(WRONG_CHECKSUM),
+            _ => self.space.damaged("it cannot be decoded"),
         }
     }
 
@@ -118,6 +126,14 @@ impl Files {
         let known = self.by_name.lock().get(&saved.name).and_then(Weak::upgrade);
         let stored = || Some(self.register(saved.clone(), Space::serial(), Some(remote?.clone())));
         Ok(known.or_else(stored).ok_or(DecodeError::Invalid("name of a state file"))?)
+    }
+
+    /// Has the next checkpoint store a file again, if that is here.
+    pub fn on_lost_by_store(&self, name: &str) {
+        let known = self.by_name.lock().get(name).and_then(Weak::upgrade);
+        if let Some(file) = known.filter(|file| file.is_here()) {
+            file.is_stored.store(false, Ordering::Relaxed);
+        }
     }
 
     /// Keeps a file that another worker has sent.
@@ -150,6 +166,12 @@ impl StateFile {
         self.bytes
     }
 
+    /// Each of `files` once.
+    pub fn distinct(files: impl IntoIterator<Item = Arc<Self>>) -> Vec<Arc<Self>> {
+        let mut seen = HashSet::new();
+        files.into_iter().filter(|file| seen.insert(file.id)).collect()
+    }
+
     /// Whether the store has it.
     pub fn is_stored(&self) -> bool {
         self.is_stored.load(Ordering::Relaxed)
@@ -169,7 +191,12 @@ impl StateFile {
     /// All of a file that is here.
     pub fn content(&self) -> Result<Bytes, StateError> {
         let content = blocking(|| std::fs::read(self.files.path(self.id)));
-        content.map(Bytes::from).map_err(|error| self.files.space.error(error))
+        let content = content.map_err(|error| self.files.space.error(error))?;
+        // Or the store would seal the damage, in place of a good checkpoint.
+        if self.table.get().is_some_and(|table| table.checksum().into_u128() != xxh3_128(&content)) {
+            return Err(self.files.space.damaged(WRONG_CHECKSUM));
+        }
+        Ok(content.into())
     }
 
     /// Puts it into `store`.
@@ -191,13 +218,13 @@ impl StateFile {
     fn write_and_open(&self, content: &[u8]) -> Result<Table, StateError> {
         blocking(|| std::fs::write(self.files.path(self.id), content))
             .map_err(|error| self.files.space.error(error))?;
-        self.open()
+        self.open(Checksum::from_raw(xxh3_128(content)))
     }
 
-    fn open(&self) -> Result<Table, StateError> {
-        let (files, no_checksum) = (&self.files, Checksum::from_raw(0));
+    fn open(&self, checksum: Checksum) -> Result<Table, StateError> {
+        let files = &self.files;
         let descriptors = Some(files.descriptors.clone());
-        Table::recover(files.path(self.id), no_checksum, 0, self.id, files.cache(), descriptors, false, false)
+        Table::recover(files.path(self.id), checksum, 0, self.id, files.cache(), descriptors, false, false)
             .map_err(|error| files.error(error))
     }
 
@@ -276,7 +303,6 @@ fn decode(item: InternalValue) -> Result<(Slice, Version), DecodeError> {
 
 struct OpenFile {
     writer: Writer,
-    id: u64,
     first: Slice,
     last: Slice,
     bytes: usize,
@@ -288,12 +314,14 @@ pub struct RunWriter {
     files: Arc<Files>,
     written: Vec<Arc<StateFile>>,
     open: Option<OpenFile>,
+    /// The id of the file that is open, or of the next.
+    id: u64,
     scratch: Vec<u8>,
 }
 
 impl RunWriter {
     pub(super) fn new(files: &Arc<Files>) -> Self {
-        Self { files: files.clone(), written: Vec::new(), open: None, scratch: Vec::new() }
+        Self { files: files.clone(), written: Vec::new(), open: None, id: Space::serial(), scratch: Vec::new() }
     }
 
     /// Adds a record.
@@ -313,7 +341,7 @@ impl RunWriter {
         }
         let open = match &mut self.open {
             Some(open) => open,
-            none => none.insert(begin_file(&self.files, &key)?),
+            none => none.insert(begin_file(&self.files, self.id, &key)?),
         };
         self.scratch.clear();
         self.scratch.extend(header);
@@ -331,16 +359,17 @@ impl RunWriter {
     }
 
     fn end_file(&mut self) -> Result<(), StateError> {
-        let Some(OpenFile { writer, id, first, last, .. }) = self.open.take() else { return Ok(()) };
-        writer.finish().map_err(|error| self.files.error(error))?;
-        let bytes = self.files.path(id).metadata().map_err(|error| self.files.space.error(error))?.len();
+        let Some(OpenFile { writer, first, last, .. }) = self.open.take() else { return Ok(()) };
+        let Some((_, checksum)) = writer.finish().map_err(|error| self.files.error(error))? else { return Ok(()) };
+        let bytes = self.files.path(self.id).metadata().map_err(|error| self.files.space.error(error))?.len();
         let keys = SavedRange {
             start: first[..first.len().min(BOUND_BYTES)].to_vec(),
             end: last.get(..BOUND_BYTES).map_or_else(|| [&last[..], &[0]].concat(), after_all_with),
         };
+        let id = std::mem::replace(&mut self.id, Space::serial());
         let file =
             self.files.register(SavedFile { name: uuid::Uuid::new_v4().simple().to_string(), bytes, keys }, id, None);
-        _ = file.table.set(file.open()?);
+        _ = file.table.set(file.open(checksum)?);
         self.written.push(file);
         Ok(())
     }
@@ -352,20 +381,18 @@ impl RunWriter {
 }
 
 impl Drop for RunWriter {
+    /// Removes a file that it has not finished, as on a full disk.
     fn drop(&mut self) {
-        if let Some(open) = self.open.take() {
-            _ = std::fs::remove_file(self.files.path(open.id));
-        }
+        _ = std::fs::remove_file(self.files.path(self.id));
     }
 }
 
-fn begin_file(files: &Files, first: &Slice) -> Result<OpenFile, StateError> {
-    let id = Space::serial();
+fn begin_file(files: &Files, id: u64, first: &Slice) -> Result<OpenFile, StateError> {
     let writer = Writer::new(files.path(id), 0, 0).map_err(|error| files.error(error))?.use_partitioned_index();
     let writer = if is_looked_up(first) {
         writer.use_partitioned_filter()
     } else {
         writer.use_bloom_policy(BloomConstructionPolicy::BitsPerKey(0.0)).use_data_block_size(SCANNED_BLOCK_BYTES)
     };
-    Ok(OpenFile { writer, id, first: first.clone(), last: first.clone(), bytes: 0, long_keys: 0 })
+    Ok(OpenFile { writer, first: first.clone(), last: first.clone(), bytes: 0, long_keys: 0 })
 }

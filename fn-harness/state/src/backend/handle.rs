@@ -1,7 +1,7 @@
 //! The committed state of a partition.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -16,12 +16,17 @@ use crate::key_groups::KeyGroups;
 /// A partition with more merges than this under way takes no step, since they do not keep up.
 const MOST_MERGES: usize = 3;
 
+/// The job can do without a merge, so one that finds no room is tried again after this.
+const MERGE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
 struct Committed {
     tree: Tree,
     /// The last commit, which the next reader applies. So a commit costs the worker's loop nothing.
     unapplied: Option<Writes>,
     /// Why a merge has failed.
     fault: Option<StateError>,
+    /// When one has last found no room on the disk.
+    no_room_at: Option<Instant>,
 }
 
 struct Shared {
@@ -36,7 +41,7 @@ pub struct StateHandle(Arc<Shared>);
 impl StateHandle {
     /// With no records, for the keys of these `groups`.
     pub fn new(files: &Arc<Files>, groups: KeyGroups) -> Self {
-        let committed = Committed { tree: Tree::new(files, groups), unapplied: None, fault: None };
+        let committed = Committed { tree: Tree::new(files, groups), unapplied: None, fault: None, no_room_at: None };
         let shared = Arc::new(Shared { committed: committed.into(), merged: Condvar::new() });
         let mut flushable = files.flushable.lock();
         flushable.retain(|other| other.strong_count() > 0);
@@ -112,6 +117,9 @@ impl Shared {
     }
 
     fn begin_merge(self: &Arc<Self>, committed: &mut Committed) {
+        if committed.no_room_at.is_some_and(|at| at.elapsed() < MERGE_AGAIN_AFTER) {
+            return;
+        }
         let Some(merge) = Merge::begin(&mut committed.tree) else { return };
         let partition = Arc::downgrade(self);
         let work = move || {
@@ -121,9 +129,16 @@ impl Shared {
             match merged {
                 Ok(Some(run)) => merge.end(&mut committed.tree, run),
                 Ok(None) => {}
+                Err(StateError::Disk { .. }) => {
+                    merge.give_up(&mut committed.tree);
+                    committed.no_room_at = Some(Instant::now());
+                }
                 Err(error) => committed.fault = Some(error),
             }
             shared.merged.notify_all();
+            // Removing files takes time.
+            drop(committed);
+            drop(merge);
         };
         if let Err(error) = std::thread::Builder::new().name("merge".into()).spawn(work) {
             committed.fault = Some(committed.tree.files.space.error(error));

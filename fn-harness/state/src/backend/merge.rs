@@ -66,8 +66,15 @@ impl Merge {
         Ok(Some(Run::of_files(writer.finish()?, &groups)))
     }
 
-    /// Puts the result in the place of its runs.
-    pub fn end(self, tree: &mut Tree, mut merged: Run) {
+    /// Leaves its runs as they are, to a later merge.
+    pub fn give_up(&self, tree: &mut Tree) {
+        for run in Arc::make_mut(&mut tree.runs) {
+            run.merging.take_if(|merging| merging.id == self.id);
+        }
+    }
+
+    /// Puts the result in the place of its runs. Their files are removed only when this is dropped.
+    pub fn end(&self, tree: &mut Tree, mut merged: Run) {
         let runs = Arc::make_mut(&mut tree.runs);
         let is_ours = |run: &Run| run.merging.as_ref().is_some_and(|it| it.id == self.id);
         let Some(first) = runs.iter().position(is_ours) else { return };

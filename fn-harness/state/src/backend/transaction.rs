@@ -20,6 +20,8 @@ use crate::memory::Space;
 /// The fewest runs that are merged in a tree that is only scanned.
 const WIDE_FAN_IN: usize = 48;
 
+const RECORDS_WORTH_A_FILE: usize = 8192;
+
 /// The writes of a transaction. If they are dropped, they have not happened.
 #[derive(Clone)]
 pub struct Writes(pub(super) Tree);
@@ -173,6 +175,17 @@ impl Transaction {
     fn write(&mut self, key: &[u8], write: Write) -> Result<(), StateError> {
         self.writes.write(key.into(), write);
         self.keep_budget()
+    }
+
+    /// Sets records that are not there. Many go straight to disk.
+    pub fn put_all_new(&mut self, mut records: Vec<Record>) -> Result<(), StateError> {
+        if records.len() < RECORDS_WORTH_A_FILE {
+            return records.iter().try_for_each(|record| self.put_new(&record.key, record.owner, &record.value));
+        }
+        records.sort_unstable_by(|one, other| one.key[..].cmp(&other.key[..]));
+        self.put_sorted(|writer| {
+            records.iter().try_for_each(|record| writer.put(&record.key, record.owner, &record.value))
+        })
     }
 
     /// Puts the records that `write` gives straight on disk.

@@ -115,24 +115,24 @@ impl Tree {
         Arc::make_mut(&mut self.runs).push(run);
     }
 
-    fn memtable_mut(&mut self) -> &mut Memtable {
+    /// Before a write, makes a run of a memtable that is shared and too large to copy.
+    fn unshare_memtable(&mut self) {
         if Arc::strong_count(&self.memtable) > 1 {
             self.freeze_if_large();
         }
-        Arc::make_mut(&mut self.memtable)
     }
 
     pub(super) fn write(&mut self, key: Slice, mut write: Write) {
-        // This may add a run, so it comes first.
-        self.memtable_mut();
+        self.unshare_memtable();
         write.is_new |= self.cleared.is_none() && self.runs.is_empty();
-        self.memtable_mut().insert(key, write);
+        Arc::make_mut(&mut self.memtable).insert(key, write);
     }
 
     /// Removes the records in `range`, at a cost that does not depend on how many of them are on disk.
     pub(super) fn clear(&mut self, range: &KeyRange) {
         if self.memtable.has_any(range) {
-            self.memtable_mut().forget(range);
+            self.unshare_memtable();
+            Arc::make_mut(&mut self.memtable).forget(range);
         }
         if !self.runs.is_empty() {
             let runs = Arc::make_mut(&mut self.runs);

@@ -73,6 +73,11 @@ impl Space {
         StateError::Disk { folder: self.folder.path().display().to_string(), cause: cause.to_string() }
     }
 
+    /// The same, for a file that is not as it was written.
+    pub(crate) fn damaged(&self, cause: &'static str) -> StateError {
+        StateError::Damaged { folder: self.folder.path().display().to_string(), cause }
+    }
+
     /// A number that nothing else in this process has.
     pub(crate) fn serial() -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -109,7 +114,7 @@ impl SpilledBytes {
     /// Reads them back.
     pub fn read(&self) -> Result<Vec<u8>, StateError> {
         let bytes = fs::read(self.space.path(self.serial)).map_err(|error| self.space.error(error))?;
-        if bytes.len() == self.len { Ok(bytes) } else { Err(self.space.error("a file has been cut short")) }
+        if bytes.len() == self.len { Ok(bytes) } else { Err(self.space.damaged("it has been cut short")) }
     }
 }
 

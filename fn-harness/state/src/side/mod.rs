@@ -110,9 +110,40 @@ impl SideInput {
         group_keys.iter_mut().for_each(|keys| keys.add(fired, *watermark));
     }
 
-    /// What [`Self::on_fired`] has been told, for a checkpoint.
+    fn with_group_keys<T: Default>(&self, work: impl FnOnce(&mut GroupKeys) -> T) -> T {
+        self.inner.lock().group_keys.as_mut().map(work).unwrap_or_default()
+    }
+
+    /// Writes what [`Self::on_fired`] has been told, if that is much. Returns it for [`Self::on_keys_committed`].
+    pub fn write_group_keys(&self, state: &mut Transaction) -> Result<Vec<FiredKey>, StateError> {
+        let keys = self.with_group_keys(|keys| keys.unwritten());
+        group_keys::write(state, &keys)?;
+        if !keys.is_empty() && self.with_group_keys(|keys| keys.wants_pruning()) {
+            let watermark = self.inner.lock().watermark;
+            let kept = group_keys::prune(state, watermark)?;
+            self.with_group_keys(|keys| keys.on_pruned(kept));
+        }
+        Ok(keys)
+    }
+
+    /// Lets go of the keys that its state now has.
+    pub fn on_keys_committed(&self, written: Vec<FiredKey>) {
+        self.with_group_keys(|keys| keys.on_written(written));
+    }
+
+    /// Until [`Self::end_checkpoint`], has [`Self::save_group_keys`] add up to all keys with the state as it is now.
+    pub fn begin_checkpoint(&self) {
+        self.with_group_keys(GroupKeys::begin_checkpoint);
+    }
+
+    /// See [`Self::begin_checkpoint`].
+    pub fn end_checkpoint(&self) {
+        self.with_group_keys(GroupKeys::end_checkpoint);
+    }
+
+    /// What [`Self::on_fired`] has been told, and its state lacks.
     pub fn save_group_keys(&self) -> Bytes {
-        self.inner.lock().group_keys.as_ref().map(GroupKeys::save).unwrap_or_default()
+        self.with_group_keys(|keys| keys.save())
     }
 
     /// Reads what [`Self::save_group_keys`] has written.
@@ -156,7 +187,10 @@ impl SideInput {
         index: i64,
         row: &Batch,
     ) -> Result<(), StateError> {
-        let source = self.inner.lock().group_keys.as_ref().map_or(Source::Unknown, |keys| keys.source_of(row.key(0)));
+        let source = match self.with_group_keys(|keys| Some(keys.source_of(row.key(0)))) {
+            Some(Source::Unknown) => group_keys::source_in(writer.state(), row.key(0))?,
+            known => known.unwrap_or(Source::Unknown),
+        };
         writer.add_to_pane(window, index, row, source)
     }
 
@@ -254,5 +288,53 @@ impl SideInput {
             Arc::new(SideWindow::new(state, rows, contents.bytes, self.sorted))
         };
         contents.snapshot.get_or_insert_with(current).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sponge_coders::{BatchBuilder, Pane, Row};
+
+    use super::*;
+    use crate::backend::Tree;
+    use crate::memory::Space;
+
+    #[test]
+    fn its_checkpoints_add_up_to_its_contents() {
+        let [roomy, short] = [1 << 30, 0].map(|bytes| Files::new(Space::temporary(bytes).unwrap()));
+        let windows = [1, 2].map(|end| Window::Interval { end, start: 0 });
+        let contents = |side: &SideInput| {
+            windows.each_ref().map(|it| side.snapshot(&spellings(it)[0]).elements(&[]).unwrap().data)
+        };
+        for seed in 0..100 {
+            let files = if seed % 4 == 0 { &short } else { &roomy };
+            let new = || SideInput::new(Strategy::default(), WindowCodec::Interval, false, files);
+            let (mut rng, side) = (fastrand::Rng::with_seed(seed), new());
+            side.on_mapped(&windows[1], &windows[0]);
+            for pane in 0..30 {
+                let (mut builder, key, value) = (BatchBuilder::default(), &[rng.u8(..3)], &[rng.u8(..)]);
+                builder.push(Row { key, value, timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
+                let (row, window) = (builder.finish().unwrap(), &windows[rng.usize(..2)]);
+                let mut state = side.state.begin().unwrap();
+                let mut writer = SideWriter::new(&mut state);
+                match rng.u8(..6) {
+                    0 | 1 => writer.append(window, &row).unwrap(),
+                    2 => writer.empty(window),
+                    3 | 4 => writer.put_pane(window, pane / 8, &row).unwrap(),
+                    _ => {
+                        side.expire_beyond(0, 2);
+                        assert!(contents(&side)[0].is_empty(), "seed {seed}");
+                    }
+                }
+                side.forget_expired(&mut writer);
+                let changed = writer.finish().unwrap();
+                side.state.commit(state);
+                side.publish(changed);
+            }
+            let (mut checkpoint, restored) = (side.state.snapshot(), new());
+            restored.state.inherit(Tree::load(&checkpoint.save().unwrap(), KeyGroups::ALL, files, None).unwrap());
+            restored.publish(SideWriter::windows(&restored.state.begin().unwrap()).unwrap());
+            assert_eq!(contents(&restored), contents(&side), "seed {seed}");
+        }
     }
 }

@@ -27,13 +27,13 @@ fn read(access: &BundleAccess, key: u8, part: &Part<'_>) -> Vec<u8> {
 
 #[test]
 fn only_committed_writes_last_and_an_expired_window_leaves_nothing() {
-    for seed in 0..12 {
+    for seed in 0..30 {
         // With every other seed, all state goes to disk after each bundle.
         let (mut rng, handle) = (fastrand::Rng::with_seed(seed), handle((seed as usize % 2) << 30));
-        let mut committed = vec![Vec::<u8>::new(); 3];
+        let (mut committed, mut user) = (vec![Vec::<u8>::new(); 3], UserState::default());
         for _ in 0..10 {
             let (mut state, mut written) = (handle.begin().unwrap(), committed.clone());
-            let access = UserState::default().begin(state.nested([]));
+            let access = user.begin(state.nested([]));
             assert!((0..3).all(|key| read(&access, key, &Part::Bag) == committed[key as usize]), "seed {seed}");
             for _ in 0..rng.usize(..8) {
                 let key = rng.u8(..3);
@@ -54,6 +54,9 @@ fn only_committed_writes_last_and_an_expired_window_leaves_nothing() {
             if rng.bool() {
                 state.apply(writes).unwrap();
                 committed = written;
+            } else {
+                user.rotate_token();
+                assert_ne!(user.begin(state.nested([])).cache_token(), access.cache_token());
             }
             handle.commit(state);
         }

@@ -6,7 +6,7 @@ use sponge_coders::time::{self, Millis};
 use sponge_coders::{DecodeError, Reader, Window, put_timestamp, put_varint};
 
 use super::{Cell, Filed, Grouper, Values, new_key};
-use crate::PaneMachine;
+use crate::{Merging, PaneMachine};
 
 /// When some cells need attention.
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +47,7 @@ impl Grouper {
     #[inline]
     pub fn last_added_with(&self, bytes: usize) -> Option<(Arc<[u8]>, Window)> {
         let cell = self.cells.all.get(self.last_added).filter(|cell| cell.values.bytes.len() >= bytes)?;
-        Some((cell.key.clone(), cell.window.clone()))
+        Some(cell.name())
     }
 
     /// That of the cells of `key`, as of the last [`Self::fire`].
@@ -77,7 +77,7 @@ impl Grouper {
 
     /// Takes the cells that have changed or gone since changes are tracked or, if they are not, all. Then they are.
     pub fn take_changed(&mut self) -> Vec<(Arc<[u8]>, Window)> {
-        self.cells.dirty.take(|| self.cells.all.iter().map(|(_, cell)| (cell.key.clone(), cell.window.clone())))
+        self.cells.dirty.take(|| self.cells.all.iter().map(|(_, cell)| cell.name()))
     }
 
     /// Has only the cells that change from now on count as changed.
@@ -85,10 +85,10 @@ impl Grouper {
         self.cells.dirty.take(std::iter::empty);
     }
 
-    /// Has a cell count as changed.
-    pub fn mark_changed(&mut self, key: &[u8], window: &Window) {
+    /// Has a cell that was loaded count as one that has not been saved.
+    pub fn mark_new(&mut self, key: &[u8], window: &Window) {
         if let Some(slot) = self.slot(key, window) {
-            self.cells.mark(slot);
+            self.cells.mark_new(slot);
         }
     }
 
@@ -97,7 +97,7 @@ impl Grouper {
         *self = Self::new(self.cells.strategy.clone(), Some(self.cells.compact_at));
     }
 
-    /// Writes a cell, and returns whether there is one. Call it only after [`Self::fire`]. This is a stored format.
+    /// Writes a cell, and returns whether there is one. No cell may have changed since the last firing. This is a stored format.
     pub fn save(&self, key: &[u8], window: &Window, out: &mut Vec<u8>) -> bool {
         debug_assert!(self.cells.touched.is_empty());
         let Some(slot) = self.slot(key, window) else { return false };
@@ -120,7 +120,12 @@ impl Grouper {
         let filed = Filed { wake_at, hold: reader.timestamp()?, end: window.max_timestamp() };
         let values = Values { pages, count: reader.length()?, bytes: reader.rest().to_vec() };
         self.cells.held += values.bytes.len();
-        let slot = self.cells.insert(new_key(&mut self.keys, key), window, machine);
+        let windows = new_key(&mut self.keys, key);
+        if self.cells.strategy.merging == Merging::Custom {
+            // It may have been saved while its merge was under way.
+            windows.list_as_unmerged(&mut self.unmerged);
+        }
+        let slot = self.cells.insert(windows, window, machine);
         self.cells.all[slot].values = values;
         self.cells.agenda.refile(slot, &mut self.cells.all[slot].filed, filed);
         Ok(())

@@ -24,6 +24,13 @@ pub(super) struct Cell {
     pub is_crowded: bool,
 }
 
+impl Cell {
+    /// That of its record.
+    pub fn name(&self) -> (Key, Window) {
+        (self.key.clone(), self.window.clone())
+    }
+}
+
 /// The windows of a key.
 #[derive(Debug)]
 pub(super) struct Windows {
@@ -34,6 +41,12 @@ pub(super) struct Windows {
 }
 
 impl Windows {
+    pub fn list_as_unmerged(&mut self, list: &mut Vec<Key>) {
+        if !std::mem::replace(&mut self.is_unmerged, true) {
+            list.push(self.key.clone());
+        }
+    }
+
     /// Lists the sessions that `window` joins in `parts`, and returns what they become.
     pub fn overlapping(&self, mut window: Window, parts: &mut Vec<Window>) -> Window {
         if let Window::Interval { start, end } = &mut window {
@@ -54,7 +67,7 @@ impl Windows {
 }
 
 #[derive(Debug)]
-pub(super) struct Cells {
+pub(super) struct CellTable {
     pub strategy: Strategy,
     pub all: Slab<Cell>,
     pub agenda: Agenda,
@@ -73,7 +86,7 @@ pub(super) struct Cells {
     pub held: usize,
 }
 
-impl Cells {
+impl CellTable {
     pub fn new(strategy: Strategy, compact_at: usize) -> Self {
         let (all, agenda, touched, crowded, dropped, dirty, held, released) = Default::default();
         Self {
@@ -102,8 +115,8 @@ impl Cells {
 
     /// Its key still lists it.
     pub fn remove(&mut self, slot: Slot) -> Cell {
-        self.mark(slot);
         let mut cell = self.all.remove(slot);
+        self.dirty.on_removed(|| cell.name());
         self.held -= cell.key.len();
         self.agenda.refile(slot, &mut cell.filed, Filed::NOWHERE);
         cell
@@ -111,9 +124,12 @@ impl Cells {
 
     /// Notes for the next checkpoint that the record under its key and window has changed.
     pub fn mark(&mut self, slot: Slot) {
-        if self.dirty.is_kept() {
-            self.dirty.mark(&(self.all[slot].key.clone(), self.all[slot].window.clone()));
-        }
+        self.dirty.on_changed(|| self.all[slot].name());
+    }
+
+    /// The same, for a cell that has no record.
+    pub fn mark_new(&mut self, slot: Slot) {
+        self.dirty.on_added(|| self.all[slot].name());
     }
 
     fn touch(&mut self, slot: Slot, watermark: Millis) {
@@ -147,8 +163,8 @@ impl Cells {
         let before = same.map(|&slot| self.all[slot].machine.clone());
         let mut slots = parts.iter().chain([merged]).filter_map(|part| windows.slots.remove(part));
         let Some(slot) = slots.next() else { return };
-        self.mark(slot);
         let first = &mut self.all[slot];
+        self.dirty.on_removed(|| first.name());
         first.window = merged.clone();
         if !first.machine.is_closed() {
             first.machine.absorb(&self.strategy, PaneMachine::default(), merged, watermark);
@@ -173,6 +189,7 @@ impl Cells {
             self.released.extend(gone.pages.into_iter().map(|page| (result.key.clone(), page)));
         }
         windows.slots.insert(merged.clone(), slot);
+        self.mark_new(slot);
         self.touch(slot, watermark);
     }
 

@@ -13,7 +13,7 @@ use sponge_coders::time::{self, Millis};
 
 use self::agenda::Filed;
 pub use self::cache::Schedule;
-use self::cells::{Cell, Cells, Windows};
+use self::cells::{Cell, CellTable, Windows};
 pub use self::values::Values;
 use crate::{Clocks, Firing, Merging, PaneMachine, Strategy};
 
@@ -51,7 +51,7 @@ type Keys = HashMap<Key, Windows, foldhash::fast::RandomState>;
 #[derive(Debug)]
 pub struct Grouper {
     keys: Keys,
-    cells: Cells,
+    cells: CellTable,
     unmerged: Vec<Key>,
     /// Room for the sessions that an element joins.
     parts: Vec<Window>,
@@ -67,7 +67,7 @@ impl Grouper {
     /// A grouper with no windows. With `compact_at`, it reports cells with that many values as [`Self::crowded`].
     pub fn new(strategy: Strategy, compact_at: Option<usize>) -> Self {
         let (keys, unmerged, parts) = Default::default();
-        Self { keys, cells: Cells::new(strategy, compact_at.unwrap_or(usize::MAX)), unmerged, parts, last_added: 0 }
+        Self { keys, cells: CellTable::new(strategy, compact_at.unwrap_or(usize::MAX)), unmerged, parts, last_added: 0 }
     }
 
     /// Adds a value to a window, or counts it as dropped if that has expired or closed.
@@ -89,11 +89,13 @@ impl Grouper {
             self.cells.merge(windows, &self.parts, &window, clocks.watermark);
         }
         let slot = windows.slots.get(&window).copied().unwrap_or_else(|| {
-            if merging == Merging::Custom && !std::mem::replace(&mut windows.is_unmerged, true) {
-                self.unmerged.push(windows.key.clone());
+            if merging == Merging::Custom {
+                windows.list_as_unmerged(&mut self.unmerged);
             }
             let machine = PaneMachine::new(&window, clocks.watermark);
-            self.cells.insert(windows, window, machine)
+            let slot = self.cells.insert(windows, window, machine);
+            self.cells.mark_new(slot);
+            slot
         });
         self.cells.add(slot, value, timestamp, clocks);
         self.last_added = slot;
@@ -149,9 +151,19 @@ impl Grouper {
         }
     }
 
+    /// In place of [`Self::fire`], has all that it would look at stay due.
+    pub fn postpone(&mut self, watermark: Millis) {
+        for slot in std::mem::take(&mut self.cells.touched) {
+            if self.cells.all.get_mut(slot).is_some_and(|cell| std::mem::take(&mut cell.is_touched)) {
+                self.cells.make_due(slot, watermark);
+            }
+        }
+        self.cells.touched_hold = time::END;
+    }
+
     fn poll(&mut self, slot: Slot, clocks: &Clocks, emit: &mut impl FnMut(Fired<'_>) -> bool) -> bool {
         self.cells.mark(slot);
-        let Cells { strategy, all, agenda, held, released, .. } = &mut self.cells;
+        let CellTable { strategy, all, agenda, held, released, .. } = &mut self.cells;
         let Cell { key, window, machine, values, filed, .. } = &mut all[slot];
         let firing = machine.poll(strategy, window, clocks);
         let go_on = firing.is_none_or(|firing| emit(Fired { key, window, firing, values }));
@@ -195,12 +207,14 @@ impl Grouper {
         self.keys.get(key)?.slots.get(window).copied()
     }
 
-    /// Replaces the values of a cell by the one that they fold into.
-    pub fn compact(&mut self, key: &[u8], window: &Window, value: &[u8]) {
-        if let Some(slot) = self.slot(key, window) {
-            let values = &mut self.cells.all[slot].values;
-            self.cells.held = self.cells.held + value.len() - values.bytes.len();
-            *values = Values { pages: Vec::new(), bytes: value.to_vec(), count: 1 };
+    /// Replaces the values that a cell had when it was crowded by the one that they fold into, if it still has them.
+    pub fn compact(&mut self, key: &[u8], window: &Window, folded: &Values, value: &[u8]) {
+        let Some(slot) = self.slot(key, window) else { return };
+        let values = &mut self.cells.all[slot].values;
+        if values.count >= folded.count && values.bytes.starts_with(&folded.bytes) {
+            self.cells.held = self.cells.held + value.len() - folded.bytes.len();
+            values.bytes = [value, &values.bytes[folded.bytes.len()..]].concat();
+            values.count -= folded.count - 1;
         }
     }
 

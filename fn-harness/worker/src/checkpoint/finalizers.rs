@@ -19,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) struct Unfinalized {
     pub task: Arc<TaskContext>,
     pub finalize: Finalizer,
+    pub had_elements: bool,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(crate) struct Finalizers {
 }
 
 impl Finalizers {
-    pub fn start(&mut self, Unfinalized { task, finalize }: Unfinalized) {
+    pub fn start(&mut self, Unfinalized { task, finalize, .. }: Unfinalized) {
         let done = CancellationToken::new();
         let before = if task.plan.is_splittable() { self.latest.insert(task.id, done.clone()) } else { None };
         self.running.spawn(async move {

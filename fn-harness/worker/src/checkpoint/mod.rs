@@ -1,6 +1,7 @@
 //! A worker's part in checkpoints: it takes its snapshot, and holds back what must wait until that is stored.
 
 mod finalizers;
+mod held_back;
 mod queue_records;
 mod snapshot;
 mod upload;
@@ -13,7 +14,9 @@ use sponge_proto::control;
 use sponge_proto::control::Urgency;
 use sponge_state::{Remote, StateError};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
+use self::held_back::HeldBack;
 use crate::dispatch::Steps;
 use crate::flow::{Dataflow, Task};
 
@@ -22,10 +25,6 @@ pub(crate) use self::queue_records::QueueLoader;
 pub(crate) use self::snapshot::{Saved, Snapshot};
 pub(crate) use self::upload::Storage;
 
-/// With this many bundles for each slot waiting to be finalized, a checkpoint is wanted at once. With twice as many,
-/// their tasks wait.
-const UNFINALIZED: usize = 16;
-
 pub(crate) struct Checkpoints {
     /// The one that is being taken.
     pub snapshot: Option<Snapshot>,
@@ -33,8 +32,8 @@ pub(crate) struct Checkpoints {
     latest: u64,
     is_under_way: bool,
     /// The bundles that have committed since it began, and those that it covers.
-    uncovered: Vec<Unfinalized>,
-    covered: Vec<Unfinalized>,
+    uncovered: HeldBack,
+    covered: HeldBack,
     /// The tasks whose input waits for a checkpoint.
     stable_input: Vec<TaskId>,
     /// What the coordinator has been told since the last checkpoint.
@@ -57,8 +56,8 @@ impl Checkpoints {
             snapshot: None,
             latest: 0,
             is_under_way: false,
-            uncovered: Vec::new(),
-            covered: Vec::new(),
+            uncovered: HeldBack::default(),
+            covered: HeldBack::default(),
             stable_input: (0..plan.tasks.len()).filter(|&id| plan.tasks[id].stable_input).collect(),
             told: Urgency::None,
             storage,
@@ -83,7 +82,7 @@ impl Checkpoints {
 
     /// Keeps a committed bundle until a checkpoint holds it.
     pub fn hold_back(&mut self, bundle: Unfinalized, commit: Commit) {
-        if commit.is_in_checkpoint { &mut self.covered } else { &mut self.uncovered }.push(bundle);
+        if commit.is_in_checkpoint { &mut self.covered } else { &mut self.uncovered }.add(bundle, Instant::now());
     }
 
     /// Begins to upload the snapshot, once it is whole.
@@ -109,7 +108,7 @@ impl Checkpoints {
         }
         self.told = Urgency::None;
         self.storage.on_stored();
-        for bundle in self.covered.drain(..) {
+        for bundle in std::mem::take(&mut self.covered).into_bundles() {
             finalizers.start(bundle);
         }
         for &id in &self.stable_input {
@@ -131,18 +130,24 @@ impl Checkpoints {
 
     /// Whether so many bundles wait to be finalized that `task` must make no more.
     pub fn is_crowded_by(&self, task: &Task) -> bool {
-        self.covered.len() + self.uncovered.len() >= 2 * UNFINALIZED * task.context.job.settings.slots
-            && self.covered.iter().chain(&self.uncovered).any(|bundle| bundle.task.id == task.context.id)
+        self.covered.leaves_no_room_for(&self.uncovered, task.context.id, task.context.job.settings.slots)
     }
 
     /// How soon this worker wants a checkpoint, if that is sooner than it has said. `is_stopped` if it starts nothing.
     pub fn ask(&mut self, flow: &Dataflow, steps: &Steps, is_stopped: bool) -> Option<Urgency> {
-        if self.is_under_way || (self.uncovered.is_empty() && !self.has_unstable_input(flow)) {
+        let has_unstable_input = self.has_unstable_input(flow);
+        if self.is_under_way || (self.uncovered.is_empty() && !has_unstable_input) {
             return None;
         }
-        let is_at_end = || steps.running().next().is_none() && flow.unfinished().all(|task| task.plan().bounded);
-        let is_urgent = self.uncovered.len() >= UNFINALIZED * flow.job.settings.slots || is_stopped || is_at_end();
-        let urgency = if is_urgent { Urgency::Now } else { Urgency::Soon };
+        let (settings, running) = (&flow.job.settings, steps.running().count());
+        let is_batch = flow.unfinished().all(|task| task.plan().bounded);
+        let mut urgency = self.uncovered.urgency(settings.slots, settings.latency_target, Instant::now());
+        if is_stopped || (is_batch && running == 0) {
+            urgency = Urgency::Now;
+        } else if has_unstable_input && (!is_batch || running < settings.slots) {
+            // A batch gains nothing by it while its slots have other work.
+            urgency = urgency.max(Urgency::Soon);
+        }
         (urgency > self.told).then(|| {
             self.told = urgency;
             urgency

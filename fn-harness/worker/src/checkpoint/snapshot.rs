@@ -2,8 +2,8 @@
 //!
 //! The loop commits every step, so its queues and watermarks are consistent at any moment. A running bundle is in the
 //! snapshot as its input, beside the state that its partition had before, so the snapshot never waits for a DoFn. The other
-//! operators have caches. A running step of theirs is *awaited*: it is in the snapshot as its result, once it has one. They
-//! write back what has changed before they take their next step.
+//! operators have caches. A running step of theirs is *awaited*: it is in the snapshot as its result, once it has one. It is
+//! asked to end, and so gives up waiting for an SDK. They write back what has changed before they take their next step.
 //!
 //! Between workers this is Chandy and Lamport's algorithm (1985). A worker begins when it first hears of the checkpoint,
 //! and tells all others. What they had sent before they began is added to its queues in the snapshot, and so is the
@@ -65,6 +65,7 @@ impl Snapshot {
         flow.peers.exchange.broadcast(&Signal::CheckpointBegun(id));
         flow.in_flight = Some(Default::default());
         flow.job.metrics.begin_checkpoint();
+        flow.job.views.values().for_each(|view| view.begin_checkpoint());
         let mut running = BTreeMap::<_, Vec<_>>::new();
         for open in steps.uncommitted() {
             let task = flow.task(open.partition.task);
@@ -72,6 +73,7 @@ impl Snapshot {
                 running.entry(open.partition).or_default().extend(open.input.iter().cloned());
             } else if is_saved_here(flow, task) {
                 snapshot.awaited.insert(open.partition);
+                open.share.notify_one();
             }
         }
         for task in 0..flow.tasks().len() {
@@ -174,8 +176,11 @@ impl Snapshot {
             }
         }
         // Only now are the keys known of all the panes that the checkpoint has on their way.
-        for (&id, view) in flow.job.views.iter().filter(|_| flow.share.me == WorkerId::EMBEDDED) {
-            self.tasks[id].group_keys = view.save_group_keys();
+        for (&id, view) in &flow.job.views {
+            if flow.share.me == WorkerId::EMBEDDED {
+                self.tasks[id].group_keys = view.save_group_keys();
+            }
+            view.end_checkpoint();
         }
         let metrics = flow.job.metrics.end_checkpoint().encode_to_vec().into();
         (control::Snapshot { id: self.id, tasks: self.tasks, metrics, ..Default::default() }, self.partitions)

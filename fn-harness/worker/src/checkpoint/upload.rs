@@ -1,11 +1,13 @@
 //! Puts the files of a snapshot into the store, while the job runs on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use sponge_operator::Queued;
+use sponge_operators::Warn;
 use sponge_proto::control;
 use sponge_state::{Files, KeyGroups, Remote, StateError, StateFile, Tree, compute};
 use sponge_store::{FileStore, PartitionState, SavedState};
@@ -15,11 +17,15 @@ use super::queue_records::save_queue;
 
 /// The files that are on their way to the store at once.
 const AT_ONCE: usize = 2;
+/// While the disk is full, how often a snapshot is tried again, and after how many tries the log hears of it again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+const TRIES_BETWEEN_WARNINGS: u32 = 60;
 
 /// A worker's access to the store of its job, over all epochs.
 pub(crate) struct Storage {
     pub files: Arc<Files>,
     pub remote: Remote,
+    warn: Warn,
     /// The files of its last two snapshots. The job may go back to either, and then finds them here.
     retained: Mutex<Retained>,
 }
@@ -40,9 +46,9 @@ pub(super) struct Frozen {
 
 impl Storage {
     /// Nothing waits for a file once it is `closed`.
-    pub fn new(files: Arc<Files>, store: Arc<dyn FileStore>, closed: CancellationToken) -> Self {
+    pub fn new(files: Arc<Files>, store: Arc<dyn FileStore>, closed: CancellationToken, warn: Warn) -> Self {
         let remote = Remote { store, runtime: tokio::runtime::Handle::current(), closed };
-        Self { files, remote, retained: Mutex::default() }
+        Self { files, remote, warn, retained: Mutex::default() }
     }
 
     /// Takes note that a checkpoint has the last snapshot.
@@ -62,31 +68,50 @@ impl Storage {
             for Frozen { key_groups, state, input } in partitions {
                 let has_groups = input.iter().any(|item| !item.batch.attachments().is_empty());
                 let bytes = if has_groups { usize::MAX } else { input.iter().map(|item| item.batch.bytes()).sum() };
-                let input =
-                    (!input.is_empty()).then(|| compute(bytes, || save_queue(&input, &self.files))).transpose()?;
+                let write_input =
+                    || (!input.is_empty()).then(|| compute(bytes, || save_queue(&input, &self.files))).transpose();
+                let input = self.patiently(write_input).await?;
                 let saved = PartitionState {
                     key_groups: key_groups.as_ref().map(KeyGroups::to_bytes).unwrap_or_default(),
-                    state: save(state, &mut of_state)?,
-                    input: save(input, &mut of_input)?,
+                    state: self.save(state, &mut of_state).await?,
+                    input: self.save(input, &mut of_input).await?,
                     ..PartitionState::default()
                 };
                 task.partitions.push(saved.encode_to_vec().into());
             }
         }
-        let mut new = Vec::from_iter(of_state.iter().chain(&of_input).filter(|file| !file.is_stored()).cloned());
-        new.sort_by_key(Arc::as_ptr);
-        new.dedup_by_key(|file| Arc::as_ptr(file));
+        let new = StateFile::distinct(of_state.iter().chain(&of_input).filter(|file| !file.is_stored()).cloned());
         snapshot.uploaded_bytes = new.iter().map(|file| file.bytes()).sum();
         let uploads = Vec::from_iter(new.iter().map(|file| file.upload(&*self.remote.store)));
         stream::iter(uploads).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         self.retained.lock().offered = of_state;
         Ok(snapshot)
     }
-}
 
-fn save(tree: Option<Tree>, files: &mut Vec<Arc<StateFile>>) -> Result<Option<SavedState>, StateError> {
-    let Some(mut tree) = tree.filter(|tree| !tree.is_empty()) else { return Ok(None) };
-    let saved = tree.save()?;
-    files.extend(tree.files());
-    Ok(Some(saved))
+    async fn save(
+        &self,
+        tree: Option<Tree>,
+        files: &mut Vec<Arc<StateFile>>,
+    ) -> Result<Option<SavedState>, StateError> {
+        let Some(mut tree) = tree.filter(|tree| !tree.is_empty()) else { return Ok(None) };
+        let saved = self.patiently(|| tree.save()).await?;
+        files.extend(tree.files());
+        Ok(Some(saved))
+    }
+
+    /// Waits for room on the disk, as a checkpoint does for room in the store.
+    async fn patiently<T>(&self, mut write: impl FnMut() -> Result<T, StateError>) -> Result<T, StateError> {
+        let mut tries = 0;
+        loop {
+            match write() {
+                Err(error @ StateError::Disk { .. }) if tries % TRIES_BETWEEN_WARNINGS == 0 => {
+                    (self.warn)(format!("The job keeps its last checkpoint, and waits to make the next. {error}"));
+                }
+                Err(StateError::Disk { .. }) => {}
+                written => return written,
+            }
+            tries += 1;
+            tokio::time::sleep(RETRY_EVERY).await;
+        }
+    }
 }

@@ -289,8 +289,8 @@ fn pace(flow: &mut Dataflow, open: &OpenStep, step: &Step) -> Duration {
         let has_more = (context.is_native && partition.source.has_more)
             || !step.unread.is_empty()
             || partition.queue().has_input();
-        // An SDK's poll costs milliseconds, so it may have up to half of the latency target.
-        let for_sdk = context.job.stage_budget.min(context.job.settings.latency_target / 2);
+        // An SDK's poll costs milliseconds, so it also has some of the time that the stages behind it leave.
+        let for_sdk = context.job.stage_budget.min(context.job.settings.latency_target / 2) + context.job.tick / 2;
         let longest_rest = if context.is_native { context.job.tick } else { for_sdk };
         let bundle = PacedBundle { took, partitions, longest_rest };
         partition.pacer.after_source(bundle, step.read, has_more && step.read > 0, Instant::now())

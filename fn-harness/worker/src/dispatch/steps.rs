@@ -37,7 +37,7 @@ pub(crate) struct OpenStep {
     pub keys: Option<HashSet<u64>>,
     /// For a routed source, the restrictions that it took.
     pub extent: Extent,
-    /// Asks its bundle to give work back.
+    /// Asks it to give work back, or to end.
     pub share: Arc<Notify>,
     /// When it may next be asked.
     pub share_at: Instant,

@@ -11,6 +11,9 @@ use tokio::time::Instant;
 /// A source rests until its bundles take one part in this many of a core, and any other stage twice that.
 const PARTS_OF_A_CORE: u32 = 100;
 
+/// A bundle also costs the threads that it wakes, and a step of each task behind it, which its own time does not show.
+const LEAST_OVERHEAD: Duration = Duration::from_micros(2500);
+
 /// Timers end on a whole millisecond, and a thread has to wake. So a rest may be this much longer than was meant.
 const OVERSLEEP: Duration = Duration::from_millis(2);
 
@@ -54,7 +57,7 @@ impl Pacer {
 
     fn observe(&mut self, bundle: PacedBundle) -> Duration {
         self.overhead = bundle.took.min(self.overhead.mul_f64(1.05) + Duration::from_micros(1));
-        self.overhead * PARTS_OF_A_CORE * bundle.partitions.max(1)
+        self.overhead.max(LEAST_OVERHEAD) * PARTS_OF_A_CORE * bundle.partitions.max(1)
     }
 
     /// The time from the start of a bundle of a stage to the start of its next.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sponge_operator::JobError;
-use sponge_state::{StateFile, blocking};
+use sponge_state::{StateError, StateFile, blocking};
+use sponge_store::StoreError;
 use tokio::task::JoinSet;
 
 use crate::flow::{Dataflow, PartitionId};
@@ -33,16 +34,19 @@ pub(crate) async fn open_partitions(flow: &mut Dataflow) -> Result<(), JobError>
             heirs.push((id, operator, state));
         }
     }
-    missing.sort_by_key(Arc::as_ptr);
-    missing.dedup_by_key(|file| Arc::as_ptr(file));
+    let missing = StateFile::distinct(missing);
     if missing.iter().map(|file| file.bytes()).fold(0, u64::saturating_add) <= QUICKLY_FETCHED_BYTES {
         fetch_all(&missing).await?;
     } else {
         let wanted = Vec::from_iter(missing.iter().map(Arc::downgrade));
+        let warn = flow.job.warn.clone();
         flow.fetching.spawn(async move {
             for file in wanted.into_iter().filter_map(|file| file.upgrade()) {
-                // A step that needs it tries again, and reports the fault.
-                _ = file.fetch().await;
+                match file.fetch().await {
+                    // One that is missing may be in no checkpoint any longer. The coordinator looks for the others.
+                    Ok(()) | Err(StateError::Store(StoreError::Missing(_))) => {}
+                    Err(error) => warn(format!("The job will fail when it needs this part of its state. {error}")),
+                }
             }
         });
     }

@@ -33,6 +33,9 @@ const STOP_PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::f
 /// It stands still at least this long for a worker that leaves, which may have only two minutes.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(30);
 
+/// The checkpoint that prepares a pause leaves this much of its patience.
+const LEAST_SETTLING: Duration = Duration::from_secs(5);
+
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Its SDKs are up.
@@ -81,6 +84,10 @@ enum Phase {
     /// The workers are taking their shares.
     Starting,
     Running,
+    /// The job runs on and takes a checkpoint, so that little is left to store or to send while it stands still.
+    Preparing {
+        has_begun: bool,
+    },
     /// Running steps end, so that workers can come or go.
     Stopping {
         until: Instant,
@@ -97,7 +104,7 @@ enum Phase {
 impl Phase {
     fn mode(self) -> Mode {
         match self {
-            Self::Unstarted | Self::Starting | Self::Running => Mode::Running,
+            Self::Unstarted | Self::Starting | Self::Running | Self::Preparing { .. } => Mode::Running,
             Self::Settling => Mode::Settling,
             _ => Mode::Stopped,
         }
@@ -146,6 +153,11 @@ impl Coordinator {
     /// What workers say of an earlier one no longer counts.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// Those that have a part in the job.
+    pub fn active_workers(&self) -> Vec<WorkerId> {
+        self.membership.active()
     }
 
     pub fn take_actions(&mut self) -> Vec<Action> {
@@ -256,6 +268,7 @@ impl Coordinator {
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         let is_idle = self.checkpoints.as_ref().is_none_or(CheckpointSchedule::is_idle);
         let findings = self.probe.take_findings();
+        let settle_at = self.pause.map(|until| now + (until - now).saturating_sub(LEAST_SETTLING));
         match self.phase {
             Phase::Unstarted => self.start(),
             Phase::Starting if self.membership.standing() > Some(Standing::Starting) => {
@@ -269,7 +282,19 @@ impl Coordinator {
             _ if self.membership.standing() == Some(Standing::Finished) => {
                 self.actions.extend(is_idle.then_some(Action::End))
             }
-            Phase::Running | Phase::Stopping { .. } if self.pause.is_some() => self.enter(Phase::Settling),
+            Phase::Running if self.pause.is_some() => self.phase = Phase::Preparing { has_begun: false },
+            Phase::Stopping { .. } if self.pause.is_some() => self.enter(Phase::Settling),
+            Phase::Preparing { .. } if self.pause.is_none() && !self.membership.wants_change() => {
+                self.phase = Phase::Running
+            }
+            Phase::Preparing { .. } if settle_at.is_some_and(|at| now >= at) => self.enter(Phase::Settling),
+            Phase::Preparing { .. } if !is_idle => return settle_at,
+            Phase::Preparing { has_begun: false } => {
+                self.begin_checkpoint(now);
+                self.phase = Phase::Preparing { has_begun: true };
+            }
+            Phase::Preparing { .. } if self.pause.is_some() => self.enter(Phase::Settling),
+            Phase::Preparing { .. } => self.enter(Phase::Stopping { until: now + self.stop_patience }),
             Phase::Running => return self.run(now),
             Phase::Stopping { .. } if !self.membership.wants_change() => self.enter(Phase::Running),
             Phase::Stopping { .. } if is_idle && findings.is_some_and(|it| it.can_hand_over) => self.rescale(),
@@ -308,7 +333,7 @@ impl Coordinator {
     fn run(&mut self, now: Instant) -> Option<Instant> {
         let stop_at = self.membership.wants_change().then(|| self.stop_at.unwrap_or(now));
         if stop_at.is_some_and(|at| at <= now) {
-            self.enter(Phase::Stopping { until: now + self.stop_patience });
+            self.phase = Phase::Preparing { has_begun: false };
             return None;
         }
         earliest([stop_at, self.checkpoint_when_due(now)])

@@ -100,7 +100,7 @@ fn whatever_happens_the_job_runs_on_the_workers_that_stay_and_checkpoints() {
                     Some(Input::Lost(staying.remove(rng.usize(..staying.len())), "lost".into()))
                 }
                 5 if !std::mem::replace(&mut has_pause, true) => {
-                    Some(Input::Pause { until: now + Duration::from_secs(1) })
+                    Some(Input::Pause { until: now + Duration::from_secs(rng.u64(..10)) })
                 }
                 6 | u32::MAX if std::mem::take(&mut has_pause) => {
                     world.is_paused = false;

@@ -4,26 +4,27 @@
 //! window fires, and a counting sort brings their rows together.
 
 mod buffer;
+mod buffered;
 mod spilled;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sponge_coders::time::Millis;
-use sponge_coders::{Batch, Reader, Window, WindowCodec, put_timestamp, time};
+use sponge_coders::{Batch, Reader, Window, WindowCodec, time};
 use sponge_operator::{Collector, Item, JobError, Operator, Pending, Step};
 use sponge_plan::Group;
-use sponge_state::{
-    Charge, Key, KeyReader, Owner, Space, StateError, StoredBatch, Tag, Transaction, blocking, compute, writer_id,
-};
+use sponge_state::{Charge, Key, Space, StateError, StoredBatch, Tag, Transaction, blocking, compute};
 use sponge_windows::{Clocks, Merging};
 
 use self::buffer::WindowBuffer;
 use super::emit::Emitter;
 use crate::context::TaskContext;
+
+pub(crate) use self::buffered::BufferedBatches;
 
 /// What a row takes in a buffer, with the room to sort it.
 const ROW_BYTES: usize = 48;
@@ -47,10 +48,10 @@ pub(crate) struct SinglePaneGroup {
     batches: BTreeMap<(Millis, usize), (StoredBatch, Millis)>,
     /// Every window whose last instant is before this has fired.
     closed: Millis,
-    /// Names the records of the batches.
-    writer: u64,
-    /// The last serial number that was written back.
+    buffered: BufferedBatches,
+    /// The last serial number that has a record, and the last whose record is inherited.
     written: usize,
+    inherited: usize,
     space: Arc<Space>,
     /// The bytes of the batches that are in memory, and the rows that buffers list.
     held: (usize, usize),
@@ -72,9 +73,9 @@ fn windows_of(group: &Group, codec: WindowCodec, batch: &Batch, mut visit: impl 
 impl SinglePaneGroup {
     pub fn new(task: Arc<TaskContext>, group: Arc<Group>) -> Self {
         let space = task.space().clone();
-        let (buffers, serial, batches, written, held) = Default::default();
-        let (closed, writer, charge) = (time::MIN, writer_id(), space.charge(0));
-        Self { task, group, buffers, serial, batches, closed, writer, written, space, held, charge }
+        let (buffers, serial, batches, written, inherited, held) = Default::default();
+        let (closed, buffered, charge) = (time::MIN, BufferedBatches::new(), space.charge(0));
+        Self { task, group, buffers, serial, batches, closed, buffered, written, inherited, space, held, charge }
     }
 
     fn has_sessions(&self) -> bool {
@@ -125,7 +126,7 @@ impl SinglePaneGroup {
         for buffer in self.buffers.values_mut() {
             *buffer = WindowBuffer { has_spilled: true, ..WindowBuffer::default() };
         }
-        state.clear(&buffered_by(self.writer).range());
+        self.buffered.clear(state);
         self.batches.clear();
         self.held = (0, 0);
         self.charge.set(0);
@@ -154,11 +155,12 @@ impl SinglePaneGroup {
         self.write_out(state, &[(label, &buffer)])?;
         drop(buffer);
         blocking(|| spilled::fire(state, label, self.has_sessions(), output_time, emitter))?;
-        state.clear(&spilled::records_of(label).range());
+        let mut fired = spilled::records_of(label).range();
         // A file with several windows goes only if one range covers them all.
         if self.buffers.first_key_value().is_none_or(|(next, _)| last_instant(next) > last_instant(label)) {
-            state.clear(&(Key::new(Tag::Grouped).to_vec()..spilled::records_of(label).range().end));
+            fired.start = Key::new(Tag::Grouped).to_vec();
         }
+        state.clear(&fired);
         Ok(())
     }
 
@@ -203,62 +205,40 @@ impl Operator for SinglePaneGroup {
         Pending { hold, wake_at: Clocks { watermark: hold + 1, ..Clocks::NEVER }, side_revision: None }
     }
 
-    /// The batches may have rows of other partitions, so this one keeps its share under its own name.
     fn open(&mut self, state: &mut Transaction) -> Result<(), StateError> {
         for label in spilled::labels(state)? {
             self.buffers.entry(label).or_default().has_spilled = true;
         }
-        let (inherited, all) = (state.clone(), Key::new(Tag::Buffered).range());
-        state.clear(&all);
-        let (mut scan, mut closed_by_writer) = (inherited.scan(all)?, HashMap::new());
-        while let Some(record) = scan.next_record()? {
-            let (writer, value) = (KeyReader::new(&record.key).number()?, &mut Reader::new(&record.value));
-            let closed = value.timestamp()?;
-            if value.is_empty() {
-                closed_by_writer.insert(writer, closed);
-            } else if let Some(batch) = Batch::load(value, |key| inherited.groups().has(key))? {
+        let inherited = state.clone();
+        for share in self.buffered.inherit(state)? {
+            share.read(&inherited, |batch, closed| {
                 if self.group.assign.is_none() {
                     batch.runs().try_for_each(|run| self.task.input.window.skip_list(&mut Reader::new(run.windows)))?;
                 }
-                self.add(&batch, closed_by_writer.get(&writer).map_or(closed, |later| closed.max(*later)));
-                self.keep_budget(state)?;
-            }
+                self.add(&batch, closed);
+                self.keep_budget(state)
+            })?;
         }
-        Ok(())
+        // Unless it has spilled meanwhile, which removes their records.
+        if self.buffered.has_inherited() {
+            (self.written, self.inherited) = (self.serial, self.serial);
+        }
+        self.write_back(state)
     }
 
     fn write_back(&mut self, state: &mut Transaction) -> Result<(), StateError> {
         state.merge_rarely();
-        // The record that says which windows have fired comes first, and goes with the batches that have no others.
-        let own = buffered_by(self.writer);
-        state.clear(&own.until(&own.clone().time(self.closed.max(time::MIN))));
-        if !self.batches.is_empty() {
-            let mut closed = Vec::new();
-            put_timestamp(&mut closed, self.closed);
-            state.put(&own, Owner::SHARED, &closed)?;
+        if self.batches.is_empty() {
+            self.buffered.clear(state);
+            return Ok(());
+        }
+        if self.batches.keys().all(|(_, serial)| *serial > self.inherited) {
+            self.buffered.drop_inherited();
         }
         let written = std::mem::replace(&mut self.written, self.serial);
         for (&(last, _), (kept, closed)) in self.batches.iter().filter(|((_, serial), _)| *serial > written) {
-            put_buffered(state, self.writer, last, &kept.read()?, *closed)?;
+            self.buffered.put(state, last, &kept.read()?, *closed)?;
         }
-        Ok(())
+        self.buffered.settle(state, self.closed)
     }
-}
-
-fn buffered_by(writer: u64) -> Key {
-    Key::new(Tag::Buffered).number(writer)
-}
-
-/// Writes a batch whose windows end by `last`. Those that end before `closed` had fired when it came.
-pub(crate) fn put_buffered(
-    state: &mut Transaction,
-    writer: u64,
-    last: Millis,
-    batch: &Batch,
-    closed: Millis,
-) -> Result<(), StateError> {
-    let (name, mut value) = (buffered_by(writer).time(last).number(state.next_serial()), Vec::new());
-    put_timestamp(&mut value, closed);
-    batch.save(&mut value);
-    state.put_new(&name, Owner::SHARED, &value)
 }
