@@ -75,6 +75,8 @@ pub struct Handed {
     pub key_groups: KeyGroups,
     /// Its records.
     pub state: SavedState,
+    /// Whether these are the records of its queue, which a checkpoint has.
+    pub is_input: bool,
 }
 
 /// A frame that waits for the network. Its bytes stay where they are, in memory or on disk, until they are sent.
@@ -117,6 +119,7 @@ impl Outgoing {
                 origin: handed.origin as u32,
                 key_groups: handed.key_groups.to_bytes(),
                 state: handed.state.encode_to_vec().into(),
+                is_input: handed.is_input,
             }),
             Self::Frame(Frame::File(file)) => {
                 Kind::File(pb::File { description: file.describe().encode_to_vec().into(), content: file.content()? })
@@ -220,6 +223,7 @@ impl Decoder {
                 key_groups: KeyGroups::from_bytes(&sent.key_groups)
                     .ok_or(ExchangeError::Invalid("set of key groups"))?,
                 state: SavedState::decode(sent.state).map_err(|_| ExchangeError::Invalid("state"))?,
+                is_input: sent.is_input,
             })),
             Kind::File(sent) => {
                 let description =

@@ -13,6 +13,7 @@ use super::run::Run;
 use super::tree::Tree;
 use crate::error::StateError;
 use crate::key_groups::KeyGroups;
+use crate::keys::KeyRange;
 
 impl Tree {
     /// Writes what is only in memory to files, and describes it all. The files must be kept for as long as that is used.
@@ -29,6 +30,19 @@ impl Tree {
         }
         let runs = runs.iter().filter(|run| !run.is_spent()).map(save_run).collect();
         Ok(SavedState { runs, recent: recent.into(), serial: self.serial })
+    }
+
+    /// For each of `ranges`, a tree with only the records in that. They share their files.
+    pub fn divide(&mut self, ranges: &[KeyRange]) -> Result<Vec<Self>, StateError> {
+        self.freeze_if_large();
+        self.flush_runs()?;
+        let part = |range: &KeyRange| {
+            let mut part = self.clone();
+            part.clear(&(vec![u8::MIN]..range.start.clone()));
+            part.clear(&(range.end.clone()..vec![u8::MAX]));
+            part
+        };
+        Ok(ranges.iter().map(part).collect())
     }
 
     /// Reads what [`Self::save`] has written for these `groups`. Files that are not here are fetched when they are needed.

@@ -13,10 +13,21 @@ use sponge_state::{
 const BATCH: u8 = 0;
 const PAGE: u8 = 1;
 
-pub(crate) fn save_queue(items: &[Queued], files: &Arc<Files>) -> Result<Tree, StateError> {
-    let mut records = Transaction::for_sorting(files);
+/// The records of each of a task's `queues`. They share their files: small queues that each had their own would be many
+/// files, or else pass through the coordinator as records.
+pub(crate) fn save_queues(queues: &[&[Queued]], files: &Arc<Files>) -> Result<Vec<Tree>, StateError> {
+    let (mut records, mut ranges) = (Transaction::for_sorting(files), Vec::new());
+    for (index, items) in (0..).zip(queues) {
+        let prefix = Key::new(Tag::Input).number(index);
+        put_queue(&mut records, &prefix, items)?;
+        ranges.push(prefix.range());
+    }
+    records.into_tree().divide(&ranges)
+}
+
+fn put_queue(records: &mut Transaction, prefix: &Key, items: &[Queued]) -> Result<(), StateError> {
     let mut put = |value: &[u8]| {
-        let name = Key::new(Tag::Input).number(records.next_serial());
+        let name = prefix.clone().number(records.next_serial());
         records.put_new(&name, Owner::SHARED, value)
     };
     for Item { batch, stamp } in items {
@@ -33,10 +44,10 @@ pub(crate) fn save_queue(items: &[Queued], files: &Arc<Files>) -> Result<Tree, S
         batch.read()?.save(&mut value);
         put(&value)?;
     }
-    Ok(records.into_tree())
+    Ok(())
 }
 
-/// Reads back the values that [`save_queue`] has written, in their order.
+/// Reads back the values that [`save_queues`] has written, in their order.
 #[derive(Default)]
 pub(crate) struct QueueLoader {
     /// The groups of the next batch, each with its token.
@@ -65,8 +76,35 @@ impl QueueLoader {
 #[cfg(test)]
 mod tests {
     use sponge_coders::{Pane, Row, Window};
+    use sponge_state::{KeyGroups, StateFile};
 
     use super::*;
+
+    #[test]
+    fn queues_share_their_files_and_each_comes_back_alone() {
+        let space = Space::temporary(1 << 30).unwrap();
+        let files = Files::new(space.clone());
+        let item = |stamp, value: &[u8]| {
+            let mut builder = BatchBuilder::default();
+            builder.push(Row { key: b"k", value, timestamp: 0, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
+            Item { batch: builder.finish().unwrap(), stamp }.queued(&space)
+        };
+        let stamps = [vec![1], vec![], vec![3, 2], vec![4]];
+        for (bytes, file_count) in [(10, 0), (10_000, 1)] {
+            let queue = |stamps: &Vec<_>| Vec::from_iter(stamps.iter().map(|&stamp| item(stamp, &vec![0; bytes])));
+            let queues = stamps.each_ref().map(queue);
+            let mut trees = save_queues(&queues.each_ref().map(Vec::as_slice), &files).unwrap();
+            assert_eq!(StateFile::distinct(trees.iter().flat_map(Tree::files)).len(), file_count);
+            for (tree, expected) in trees.iter_mut().zip(&stamps) {
+                let saved = tree.save().unwrap();
+                assert!(file_count == 0 || saved.recent.is_empty());
+                let loaded = Transaction::over(Tree::load(&saved, KeyGroups::ALL, &files, None).unwrap());
+                let records = loaded.scan(Key::new(Tag::Input).range()).unwrap().take(usize::MAX).unwrap();
+                let load = |value: &[u8]| QueueLoader::default().load(value, &PagedGroups::default(), &space).unwrap();
+                assert_eq!(&Vec::from_iter(records.iter().map(|it| load(&it.value).unwrap().stamp)), expected);
+            }
+        }
+    }
 
     #[test]
     fn a_large_group_comes_back_under_its_token() {
@@ -75,7 +113,7 @@ mod tests {
         builder.attach(group.clone());
         builder.push(Row { key: b"k", value: b"v", timestamp: 3, windows: Window::GLOBAL_LIST, pane: Pane::ONLY });
         let item = Item { batch: builder.finish().unwrap(), stamp: 7 }.queued(&space);
-        let saved = Transaction::over(save_queue(&[item], &Files::new(space.clone())).unwrap());
+        let saved = Transaction::over(save_queues(&[&[item]], &Files::new(space.clone())).unwrap().remove(0));
 
         let (pages, mut loader) = (PagedGroups::default(), QueueLoader::default());
         let records = saved.scan(Key::new(Tag::Input).range()).unwrap().take(usize::MAX).unwrap();

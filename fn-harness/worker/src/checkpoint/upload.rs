@@ -13,7 +13,7 @@ use sponge_state::{Files, KeyGroups, Remote, StateError, StateFile, Tree, comput
 use sponge_store::{FileStore, PartitionState, SavedState};
 use tokio_util::sync::CancellationToken;
 
-use super::queue_records::save_queue;
+use super::queue_records::save_queues;
 
 /// The files that are on their way to the store at once.
 const AT_ONCE: usize = 2;
@@ -65,12 +65,13 @@ impl Storage {
     ) -> Result<control::Snapshot, StateError> {
         let (mut of_state, mut of_input) = (Vec::new(), Vec::new());
         for (task, partitions) in snapshot.tasks.iter_mut().zip(tasks) {
-            for Frozen { key_groups, state, input } in partitions {
-                let has_groups = input.iter().any(|item| !item.batch.attachments().is_empty());
-                let bytes = if has_groups { usize::MAX } else { input.iter().map(|item| item.batch.bytes()).sum() };
-                let write_input =
-                    || (!input.is_empty()).then(|| compute(bytes, || save_queue(&input, &self.files))).transpose();
-                let input = self.patiently(write_input).await?;
+            let queues = Vec::from_iter(partitions.iter().map(|partition| &partition.input[..]));
+            let batches = || queues.iter().copied().flatten().map(|item| &item.batch);
+            let has_groups = batches().any(|batch| !batch.attachments().is_empty());
+            let bytes = if has_groups { usize::MAX } else { batches().map(|batch| batch.bytes()).sum() };
+            let inputs = self.patiently(|| compute(bytes, || save_queues(&queues, &self.files))).await?;
+            for (Frozen { key_groups, state, input }, records) in partitions.into_iter().zip(inputs) {
+                let input = (!input.is_empty()).then_some(records);
                 let saved = PartitionState {
                     key_groups: key_groups.as_ref().map(KeyGroups::to_bytes).unwrap_or_default(),
                     state: self.save(state, &mut of_state).await?,

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 
 use sponge_coders::{BatchBuilder, Pane, Row, Window, time};
 use sponge_exchange::Signal;
-use sponge_operator::{Item, JobError, Queued};
+use sponge_operator::{Item, JobError};
 use sponge_operators::Migration;
 use sponge_plan::{Operator, Plan, TaskId};
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::TaskHeader;
-use sponge_state::{Key, KeyGroups, Remote, StateError, Tag, Transaction};
+use sponge_state::{KeyGroups, Remote, StateError};
 use sponge_store::{Identity, Manifest, PartitionState, SegmentReader, Store, StoreError, TaskState};
 
-use super::open::{fetch_all, open_partitions};
+use super::open::open_partitions;
 use super::transfer::{Origin, Transfer};
 use crate::checkpoint::QueueLoader;
 use crate::flow::{Dataflow, Partition, PartitionId, Routing};
@@ -101,34 +101,33 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
             }
             transfer.send_state(&origin, migration.finish())?;
         }
-        let heirs = matches!(layout.routing, Routing::Follow | Routing::Pool).then_some(&origin.heirs[..]);
-        for item in read_input(transfer, saved, store).await? {
-            transfer.send_input(origin.partition, item, heirs)?;
-        }
+        hand_out_input(transfer, &origin, saved, store).await?;
     }
     Ok(())
 }
 
-async fn read_input(
+/// A queue that goes whole to another worker is read there, so that it does not pass through the service.
+async fn hand_out_input(
     transfer: &mut Transfer<'_>,
+    origin: &Origin,
     saved: &PartitionState,
     store: &Store,
-) -> Result<Vec<Queued>, JobError> {
-    let (job, mut loader, mut items) = (transfer.flow.job.clone(), QueueLoader::default(), Vec::new());
-    let mut of_version_1 = SegmentReader::new(store, &saved.input_segments);
+) -> Result<(), JobError> {
+    let (job, routing) = (transfer.flow.job.clone(), transfer.flow.task(origin.partition.task).layout.routing);
+    let heirs = matches!(routing, Routing::Follow | Routing::Pool).then_some(&origin.heirs[..]);
+    let (mut of_version_1, mut loader) = (SegmentReader::new(store, &saved.input_segments), QueueLoader::default());
     while let Some((_, value)) = of_version_1.next().await? {
-        items.extend(loader.load(&value, &job.paged_groups, &job.space)?);
-    }
-    if let Some(input) = &saved.input {
-        let tree = transfer.load(input, &KeyGroups::ALL)?;
-        fetch_all(&tree.files()).await?;
-        let records = Transaction::over(tree);
-        let mut scan = records.scan(Key::new(Tag::Input).range())?;
-        while let Some(record) = scan.next_record()? {
-            items.extend(loader.load(&record.value, &job.paged_groups, &job.space)?);
+        if let Some(item) = loader.load(&value, &job.paged_groups, &job.space)? {
+            transfer.send_input(origin.partition, item, heirs)?;
         }
     }
-    Ok(items)
+    let Some(input) = &saved.input else { return Ok(()) };
+    let stays_whole = heirs.is_some() || (routing == Routing::Key && !saved.key_groups.is_empty());
+    match origin.heirs[..] {
+        [heir] if stays_whole && heir != transfer.flow.share.me => transfer.refer_input(origin, input.clone(), heir),
+        _ => transfer.read_input(origin.partition, input, heirs).await?,
+    }
+    Ok(())
 }
 
 /// Gives a task its first element.

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sponge_exchange::{Envelope, Frame, Handed, Signal};
+use sponge_exchange::{Envelope, ExchangeError, Frame, Handed, Signal};
 use sponge_operator::{Health, JobError, Queued};
 use sponge_plan::TaskId;
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::{Marker, TaskHeader};
-use sponge_state::{KeyGroups, Remote, StateError, StateFile, Tree};
+use sponge_state::{Key, KeyGroups, Remote, StateError, StateFile, Tag, Transaction, Tree};
 use sponge_store::SavedState;
 
+use super::open::fetch_all;
+use crate::checkpoint::QueueLoader;
 use crate::flow::{Dataflow, PartitionId};
 
 /// One partition, as it was.
@@ -28,11 +30,13 @@ pub(super) struct Transfer<'a> {
     pub remote: Option<Remote>,
     /// The files that other workers have sent. The next state lists them.
     received: Vec<Arc<StateFile>>,
+    /// The files of the queues that it has read. Other queues may be in the same.
+    of_input: Vec<Arc<StateFile>>,
 }
 
 impl<'a> Transfer<'a> {
     pub fn new(flow: &'a mut Dataflow, remote: Option<Remote>) -> Self {
-        Self { flow, remote, received: Vec::new() }
+        Self { flow, remote, received: Vec::new(), of_input: Vec::new() }
     }
 
     /// The workers that own any of `groups` in a keyed task; `None` for any other task.
@@ -48,7 +52,13 @@ impl<'a> Transfer<'a> {
     pub fn send_state(&mut self, origin: &Origin, mut state: Tree) -> Result<(), JobError> {
         let (PartitionId { task, index }, me) = (origin.partition, self.flow.share.me);
         for &heir in origin.heirs.iter().filter(|&&heir| heir != me) {
-            let handed = Handed { task, origin: index, key_groups: origin.key_groups.clone(), state: state.save()? };
+            let handed = Handed {
+                task,
+                origin: index,
+                key_groups: origin.key_groups.clone(),
+                state: state.save()?,
+                is_input: false,
+            };
             for file in state.files().into_iter().filter(|file| !file.is_stored()) {
                 self.flow.peers.exchange.send_now(heir, Frame::File(file));
             }
@@ -77,6 +87,33 @@ impl<'a> Transfer<'a> {
             Some(heirs) => heirs.iter().try_for_each(|&heir| self.flow.send(heir, envelope.clone())),
             None => self.flow.route(envelope),
         }
+    }
+
+    /// Has `heir` read a queue of a checkpoint from the store. All of it must be that worker's.
+    pub fn refer_input(&mut self, origin: &Origin, state: SavedState, heir: WorkerId) {
+        let (PartitionId { task, index }, key_groups) = (origin.partition, origin.key_groups.clone());
+        let handed = Handed { task, origin: index, key_groups, state, is_input: true };
+        self.flow.peers.exchange.send_now(heir, Frame::State(Box::new(handed)));
+    }
+
+    /// Reads a queue of a checkpoint, and sends its items as [`Self::send_input`] does.
+    pub async fn read_input(
+        &mut self,
+        from: PartitionId,
+        saved: &SavedState,
+        heirs: Option<&[WorkerId]>,
+    ) -> Result<(), JobError> {
+        let (tree, job) = (self.load(saved, &KeyGroups::ALL)?, self.flow.job.clone());
+        fetch_all(&tree.files()).await?;
+        self.of_input.extend(tree.files());
+        let (records, mut loader) = (Transaction::over(tree), QueueLoader::default());
+        let mut scan = records.scan(Key::new(Tag::Input).range())?;
+        while let Some(record) = scan.next_record()? {
+            if let Some(item) = loader.load(&record.value, &job.paged_groups, &job.space)? {
+                self.send_input(from, item, heirs)?;
+            }
+        }
+        Ok(())
     }
 
     fn inherit(&mut self, from: PartitionId, groups: &KeyGroups, state: &Tree) {
@@ -112,6 +149,13 @@ impl<'a> Transfer<'a> {
         loop {
             match self.flow.peers.exchange.receive_from(from).await? {
                 Frame::Batch(envelope) => self.flow.on_batch(from, envelope)?,
+                Frame::State(handed) if handed.is_input => {
+                    let origin = PartitionId { task: self.flow.checked_task(handed.task)?, index: handed.origin };
+                    if self.flow.task(origin.task).own_partitions() == 0 {
+                        return Err(ExchangeError::Invalid("queue, for a task that does not run here").into());
+                    }
+                    self.read_input(origin, &handed.state, Some(&[self.flow.share.me])).await?;
+                }
                 Frame::State(handed) => {
                     let task = self.flow.checked_task(handed.task)?;
                     let state = self.load(&handed.state, &handed.key_groups)?;

@@ -10,6 +10,7 @@ use sponge_link::Network;
 use sponge_plan::Plan;
 use sponge_sdk_host::{BundleError, Executor, Host, HostConfig};
 use sponge_state::Memory;
+use sponge_store::{Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
 use crate::tenants::SharedSlots;
@@ -44,6 +45,9 @@ impl Sdks for Host {
     }
 }
 
+/// Opens the store at a location that the service has named.
+pub type StoreOpener = Box<dyn Fn(&str) -> Result<Store, StoreError> + Send + Sync>;
+
 /// Starts the SDKs of a job.
 pub type Launcher = fn(&Plan, HostConfig) -> BoxFuture<'_, io::Result<Box<dyn Sdks>>>;
 
@@ -63,6 +67,8 @@ pub struct Config {
     pub address: Option<String>,
     /// How it reaches them.
     pub network: Arc<dyn Network>,
+    /// How it reaches the store of a job. If that fails, its files go through the service.
+    pub open_store: StoreOpener,
     /// How it starts SDKs.
     pub launcher: Launcher,
     /// The cores that a job uses.

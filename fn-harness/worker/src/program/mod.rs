@@ -31,7 +31,7 @@ use self::server::WorkerService;
 use self::session::Machine;
 use crate::VERSION;
 
-pub use self::config::{Config, Launcher, Sdks, launch_harnesses};
+pub use self::config::{Config, Launcher, Sdks, StoreOpener, launch_harnesses};
 
 const REDIAL_EVERY: Duration = Duration::from_millis(500);
 /// How long its jobs have to move their work elsewhere. A Spot notice gives two minutes.

@@ -199,7 +199,8 @@ impl Machine {
         sessions.retain(|_, session| session.strong_count() > 0);
         sessions.insert(deploy.run.clone(), Arc::downgrade(&session));
         let warnings = outbox.clone();
-        let store = Arc::new(StateFiles::new(deploy.run.clone(), deploy.store.as_deref(), dialer.clone()));
+        let opened = deploy.store.as_deref().map(&config.open_store);
+        let store = Arc::new(StateFiles::new(deploy.run.clone(), opened, dialer.clone()));
         let setup = WorkerSetup {
             tenant: Arc::new(config.shared_slots.admit(&plan, &settings, sdks.give_way())),
             plan: Arc::new(plan),

@@ -34,8 +34,8 @@ pub(super) struct StateFiles {
 }
 
 impl StateFiles {
-    pub fn new(run: String, location: Option<&str>, dialer: Arc<dyn Dialer>) -> Self {
-        let store = location.and_then(|location| Store::open(location).inspect_err(note_failure).ok());
+    pub fn new(run: String, opened: Option<Result<Store, StoreError>>, dialer: Arc<dyn Dialer>) -> Self {
+        let store = opened.and_then(|opened| opened.inspect_err(note_failure).ok());
         Self {
             run,
             store,

@@ -13,7 +13,7 @@ use sponge_link::Invitation;
 use sponge_operators::Settings;
 use sponge_sdk_host::{BundleError, Executor};
 use sponge_state::{Memory, Space};
-use sponge_store::Store;
+use sponge_store::{Store, StoreError};
 use sponge_worker::program::{Config, Sdks};
 use sponge_worker::{Policy, SharedSlots};
 use tokio::sync::mpsc;
@@ -34,6 +34,8 @@ pub struct Size {
     pub volume: Volume,
     /// `None` for a job without a store.
     pub checkpoint_interval: Option<Duration>,
+    /// Whether workers reach the store, as they do S3. Otherwise their files go through the service.
+    pub is_store_shared: bool,
 }
 
 /// What the test sees of the cluster, over all restarts.
@@ -136,18 +138,20 @@ async fn keep_function(functions: &Arc<Functions>, world: &Shared) {
 }
 
 /// A worker that has left comes back.
-pub async fn worker(name: String, slots: usize, directory: std::path::PathBuf, world: Shared) -> turmoil::Result {
+pub async fn worker(name: String, size: Size, store: Store, world: Shared) -> turmoil::Result {
     loop {
+        let (slots, reached) = (size.slots, size.is_store_shared.then(|| store.clone()));
         let config = Config {
             coordinator: SERVICE.into(),
             listen: None,
             address: Some(name.clone()),
             network: Arc::new(Simulated::default()),
+            open_store: Box::new(move |_| reached.clone().ok_or(StoreError::Unavailable("be reached".into()))),
             launcher: |_, config| Box::pin(async move { Ok(Box::new(SimulatedSdks(config.slots)) as _) }),
             slots,
             shared_slots: SharedSlots::new(slots, Policy::Utility),
             memory: Memory::new(1 << 30),
-            directory: directory.clone(),
+            directory: std::env::temp_dir(),
             machine: None,
             give_up_after: None,
             say: Box::new(drop),

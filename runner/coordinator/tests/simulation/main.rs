@@ -24,6 +24,7 @@ const SMALL: Size = Size {
     functions: 6,
     volume: Volume { restrictions: 3, bundles: 80, elements: 10, bytes: 3000 },
     checkpoint_interval: Some(Duration::from_millis(300)),
+    is_store_shared: false,
 };
 
 const FULL: Size = Size {
@@ -32,6 +33,7 @@ const FULL: Size = Size {
     functions: 500,
     volume: Volume { restrictions: 50, bundles: 160, elements: 20, bytes: 30_000 },
     checkpoint_interval: Some(Duration::from_secs(10)),
+    is_store_shared: true,
 };
 
 /// What a run has shown, besides that its results are exact.
@@ -104,11 +106,11 @@ fn simulate(size: Size, seed: u64, faults: usize, gap: Duration) -> Outcome {
         .build();
     let (store, world, mut rng) = (Store::in_memory(), Shared::default(), fastrand::Rng::with_seed(seed));
     store.begin(Default::default(), &store).now_or_never().unwrap().unwrap();
-    let shown = world.clone();
-    sim.host(SERVICE, move || hosts::service(size, store.clone(), shown.clone()));
+    let (shown, served) = (world.clone(), store.clone());
+    sim.host(SERVICE, move || hosts::service(size, served.clone(), shown.clone()));
     for name in (0..size.workers).map(|index| format!("worker{index}")) {
-        let world = world.clone();
-        sim.host(name.clone(), move || hosts::worker(name.clone(), size.slots, std::env::temp_dir(), world.clone()));
+        let (store, world) = (store.clone(), world.clone());
+        sim.host(name.clone(), move || hosts::worker(name.clone(), size, store.clone(), world.clone()));
     }
     for index in 0..SANDBOX_HOSTS {
         let world = world.clone();
@@ -150,7 +152,8 @@ fn simulate(size: Size, seed: u64, faults: usize, gap: Duration) -> Outcome {
 #[test]
 fn no_fault_loses_doubles_or_reorders_an_element() {
     let seeds = std::env::var("SPONGE_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
-    let outcomes = Vec::from_iter((0..seeds).map(|seed| simulate(SMALL, seed, 12, Duration::from_secs(2))));
+    let size = |seed| Size { is_store_shared: seed % 2 == 1, ..SMALL };
+    let outcomes = Vec::from_iter((0..seeds).map(|seed| simulate(size(seed), seed, 12, Duration::from_secs(2))));
     assert!(outcomes.iter().any(|it| it.moved_partitions > 0) && outcomes.iter().any(|it| it.rollbacks > 0));
     assert!(outcomes.iter().any(|it| it.most_offloading_workers == SMALL.workers));
 }
