@@ -60,8 +60,7 @@ def test_open_windows_survive_kill_9(script, broker, tmp_path):
     first.wait()
 
     start(range(1000, 1200))
-    for process in script.processes():
-        process.kill()
+    script.kill_all()
     script.env["TOPICS"] = f"{topic} another"
     assert "and now reads" in script.run(COUNTER, "--streaming", status=1)[1]
     script.env["TOPICS"] = topic

@@ -4,6 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
+import apache_beam as beam
 import grpc
 import pytest
 from apache_beam.portability.api import beam_job_api_pb2 as job_api
@@ -19,6 +20,7 @@ from kit.waiting import wait_for
 pytestmark = pytest.mark.timeout(240)
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "62383ef"
+RECORDED_WITH_BEAM = "2.77.0"
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +64,8 @@ def rows_in(folder, pattern):
 
 @pytest.mark.parametrize("name", ["savepoint", "crash", "deterministic"])
 def test_a_stream_goes_on_to_the_results_of_one_that_never_stopped(broker, tmp_path, name):
+    if name != "savepoint" and beam.__version__ != RECORDED_WITH_BEAM:
+        pytest.skip("Beam's harness refuses a stored pipeline that another version has made")
     released.unpack(RELEASE / f"{name}.tar.xz", tmp_path)
     kafka = json.loads((tmp_path / "kafka.json").read_text())
     released.make_topics(broker, name)

@@ -37,6 +37,9 @@ class Script:
         return self
 
     def __exit__(self, *_):
+        self.kill_all()
+
+    def kill_all(self):
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
