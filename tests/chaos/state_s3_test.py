@@ -4,14 +4,12 @@ import signal
 
 import pytest
 
-from kit.cluster import Cluster, settle
+from kit.cluster import RELAYED, Cluster, settle
 from kit.jobs import checkpoint
 from kit.kept_state import finish, kept
 from kit.s3 import SeaweedFs
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(300)]
-
-RELAYED = "state files go through the service"
 
 
 def test_a_worker_without_credentials_takes_over_from_one_that_has_them(tmp_path, capfd):

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 
-import apache_beam as beam
 import pytest
+from apache_beam.options.pipeline_options import PortableOptions
 
 from beam_sponge import JobError
+from kit.cluster import RELAYED, Cluster, settle
 from kit.jobs import checkpoint
-from kit.kept_state import Keep, finish, kept
-from kit.outputs import Collect
+from kit.kept_state import finish, keep, kept, successor
 from kit.programs import program
 from kit.services import DurableService
 
@@ -22,24 +23,20 @@ def service(tmp_path):
         yield service
 
 
-@contextlib.contextmanager
-def mounted(folder, *what):
+def needs_namespace():
     if not os.environ.get("SPONGE_OFFLINE"):
         pytest.skip("mounting needs the namespace of ci/offline")
+
+
+@contextlib.contextmanager
+def mounted(folder, *what):
+    needs_namespace()
     folder.mkdir(exist_ok=True)
     subprocess.run(["mount", *what, folder], check=True)
     try:
         yield
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def successor(service, source, flag):
-    """A job that takes over the state of `kept`."""
-    pipeline = service.pipeline("--streaming", "--job_name=keeper", flag)
-    pairs = pipeline | source.read() | beam.Map(lambda n: (n, n)).with_output_types(tuple[int, int])
-    pairs | beam.ParDo(Keep()) | beam.ParDo(Collect())
-    return service.run(pipeline)
 
 
 def largest_file(folder):
@@ -82,6 +79,83 @@ def test_a_damaged_savepoint_is_named(service, tmp_path):
         harm(path)
         with pytest.raises(JobError, match=f"{path.name} {words}"):
             successor(service, source, f"--savepoint_path={saved}").result.wait_until_finish()
+
+
+@pytest.mark.parametrize("harm", [flip, os.remove])
+def test_an_update_and_a_savepoint_first_have_a_bad_file_stored_again(service, tmp_path, harm):
+    old, source = kept(service, tmp_path)
+    harm(largest_file(service.store / "jobs" / old.result.job_id))
+    new = successor(service, source, "--update")
+    assert old.result.wait_until_finish() == "UPDATED" and old.said("lost or damaged 1 of")
+    service.restart()
+    checkpoint(new)
+
+    harm(largest_file(service.store / "jobs" / new.result.job_id))
+    saved = service.savepoint(new.result.job_id).stdout.strip()
+    new.result.cancel()
+    finish(successor(service, source, f"--savepoint_path={saved}"), source)
+
+
+def test_an_update_is_refused_if_a_file_is_bad_in_the_store_and_on_its_worker(service, tmp_path):
+    old, source = kept(service, tmp_path)
+    stored = largest_file(service.store / "jobs" / old.result.job_id)
+    intact = stored.read_bytes()
+    for path in [stored, *service.folder.glob("**/spill-*/*")]:
+        flip(path)
+    with pytest.raises(RuntimeError, match="has ended"):
+        successor(service, source, "--update")
+    with pytest.raises(JobError, match="damaged"):
+        old.result.wait_until_finish()
+    stored.write_bytes(intact)
+    finish(successor(service, source, f"--savepoint_path=jobs/{old.result.job_id}"), source)
+
+
+def test_an_update_whose_sdk_cannot_start_leaves_the_old_job_running(service, tmp_path):
+    old, source = kept(service, tmp_path)
+    broken = tmp_path / "broken"
+    broken.write_text("#!/bin/sh\nexit 7\n")
+    broken.chmod(0o755)
+    pipeline = service.pipeline("--streaming", "--job_name=keeper", "--update")
+    pipeline.options.view_as(PortableOptions).environment_options = [f"process_command={broken}"]
+    keep(pipeline, source)
+    with pytest.raises(RuntimeError, match="the old one runs on"):
+        pipeline.run()
+    assert [path.name for path in service.store.glob("jobs/*")] == [old.result.job_id]
+    checkpoint(old)
+    finish(old, source)
+
+
+def test_what_a_killed_service_has_half_made_can_be_removed(service, tmp_path):
+    run, source = kept(service, tmp_path)
+    job, saved = run.result.job_id, service.savepoint(run.result.job_id).stdout.strip()
+    service.stop(signal.SIGKILL)
+    (service.store / saved / "record").unlink()
+    shutil.copytree(service.store / saved, service.store / "jobs/job-half")
+    shutil.copy(service.store / "streams" / job, service.store / "streams/job-half")
+    service.start()
+    savepoints = ["jobs", "savepoints", f"--endpoint={service.endpoint}"]
+    assert "not whole" in program(*savepoints).stdout
+    assert program(*savepoints, f"--remove={saved}").returncode == 0
+    assert [path.name for path in service.store.glob("*/*/")] == [job]
+    finish(run, source)
+
+
+def test_a_worker_with_a_copy_of_the_store_sends_its_files_to_the_service(tmp_path, capfd):
+    needs_namespace()
+    with Cluster(tmp_path / "data") as cluster:
+        first = cluster.add()
+        run, source = kept(cluster, tmp_path)
+        assert RELAYED not in capfd.readouterr().err
+        cluster.freeze()
+        copy = shutil.copytree(cluster.store, tmp_path / "copy")
+        cluster.process.send_signal(signal.SIGCONT)
+        script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+        cluster.add(prefix=["unshare", "--mount", "sh", "-c", script, "sh", copy, cluster.store])
+        settle(run, 2)
+        cluster.remove(first, signal.SIGKILL)
+        checkpoint(run, "rollbacks", 1)
+        finish(run, source)
+        assert RELAYED in capfd.readouterr().err
 
 
 def test_a_job_outlives_the_savepoint_that_it_has_started_from(service, tmp_path):

@@ -10,7 +10,7 @@ from apache_beam.transforms import userstate
 
 from kit.cluster import Cluster, settle
 from kit.jobs import checkpoint
-from kit.kept_state import KEPT_BYTES, KEYS, finish, kept
+from kit.kept_state import KEPT_BYTES, KEYS, finish, kept, successor
 from kit.outputs import Collect, results
 from kit.programs import program
 from kit.services import DurableService
@@ -106,6 +106,27 @@ def test_no_state_is_stored_again_when_workers_come_and_go(tmp_path):
         checkpoint(run, "rollbacks", 1)
         assert run.count("checkpoint_uploaded_bytes") - stored < stored / 5
         finish(run, source)
+
+
+def test_an_update_finds_its_state_files_on_the_workers(tmp_path):
+    with Cluster(tmp_path / "data") as cluster:
+
+        def files():
+            return {path.stat().st_ino: path for path in cluster.folder.glob("**/spill-*/*")}
+
+        cluster.add()
+        old, source = kept(cluster, tmp_path)
+        cluster.add()
+        settle(old, 2)
+        checkpoint(old)
+        before = files()
+        for number, path in before.items():  # So that no new file is given its number.
+            (tmp_path / str(number)).hardlink_to(path)
+        new = successor(cluster, source, "--update")
+        old.result.wait_until_finish()
+        checkpoint(new)
+        assert files() and files().keys() <= before.keys()
+        finish(new, source)
 
 
 def test_savepoints_are_listed_and_removed(tmp_path):

@@ -11,6 +11,8 @@ from kit.programs import free_port
 from kit.services import DurableService
 from kit.waiting import PATIENCE, wait_for
 
+RELAYED = "state files go through the service"
+
 
 def _worker_environment(more=None):
     return {**os.environ, "SPONGE_PYTHON_MAIN": "beam_sponge.worker", **(more or {})}
@@ -35,9 +37,12 @@ class Cluster(DurableService):
         ours = [f"--coordinator={self.coordinator}", f"--cluster-key={self.key}"]
         return [find_program(), "worker", *ours, f"--data-dir={self.folder / 'workers'}", *flags]
 
-    def add(self, *flags, env=None):
-        """Returns the worker's process, once it has joined the service."""
-        command, env = self.worker_command("--slots=1", *flags), _worker_environment(env)
+    def add(self, *flags, env=None, prefix=()):
+        """Returns the worker's process, once it has joined the service. `prefix` starts that."""
+        command, env = (
+            [*prefix, *self.worker_command("--slots=1", *flags)],
+            _worker_environment(env),
+        )
         if self._network:
             command = ["unshare", "--net", "sh", "-c", 'echo; read _; exec "$@"', "sh", *command]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

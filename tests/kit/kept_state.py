@@ -26,13 +26,21 @@ class Keep(beam.DoFn):
         yield [key, sum(map(len, kept.read()))]
 
 
+def keep(pipeline, source):
+    pairs = pipeline | source.read() | beam.Map(lambda n: (n, n)).with_output_types(tuple[int, int])
+    pairs | beam.ParDo(Keep()) | beam.ParDo(Collect())
+    return pipeline
+
+
+def successor(service, source, *flags):
+    """Runs the stream of `kept`, with flags that may give it that one's state."""
+    return service.run(keep(service.pipeline("--streaming", "--job_name=keeper", *flags), source))
+
+
 def kept(service, folder, *flags):
     """A stream that has filled its state and made a checkpoint of that."""
     source = Burst(folder, KEYS, 10 * KEYS, held=True)
-    pipeline = service.pipeline("--streaming", "--job_name=keeper", *flags)
-    pairs = pipeline | source.read() | beam.Map(lambda n: (n, n)).with_output_types(tuple[int, int])
-    pairs | beam.ParDo(Keep()) | beam.ParDo(Collect())
-    run = service.run(pipeline)
+    run = successor(service, source, *flags)
     source.begin()
     wait_for(lambda: (gauge(run, "checkpoint_bytes") or 0) > 0.9 * KEYS * KEPT_BYTES, "the state")
     checkpoint(run)

@@ -20,6 +20,8 @@ use crate::inquiry::Inquiry;
 const REMEMBERED: usize = 4096;
 /// How long after a main window has expired its side windows are still there for its elements.
 const GRACE: Millis = 60_000;
+/// No side inputs ever have this revision, so a gate that names it takes another step at once.
+const UNSEEN: u64 = u64::MAX;
 
 /// The main windows that end before this can no longer count on the side windows that they map to.
 pub fn side_expiry_time(allowed_lateness: Millis, watermark: Millis) -> Millis {
@@ -35,6 +37,7 @@ pub(crate) struct Gate {
     mapped: BTreeMap<Window, Vec<Window>>,
     /// For each side input.
     mapping: Vec<Inquiry<Window, Window>>,
+    /// That of the side inputs at its last step, or [`UNSEEN`].
     revision: u64,
     /// Names its records.
     writer: u64,
@@ -50,7 +53,7 @@ impl Gate {
             gate,
             parked: BTreeMap::new(),
             mapped: BTreeMap::new(),
-            revision: u64::MAX,
+            revision: UNSEEN,
             writer: writer_id(),
             has_warned: false,
         }
@@ -111,7 +114,7 @@ impl Gate {
                 items.iter().for_each(|item| self.hold(window.clone(), item.stamp));
             }
             if !self.map_windows(step).await? {
-                self.revision = u64::MAX;
+                self.revision = UNSEEN;
             }
         }
 
@@ -207,7 +210,7 @@ impl Operator for Gate {
     /// In a keyed gate the batches may have rows of other partitions, so this one keeps its share under its own name.
     fn open(&mut self, state: &mut Transaction) -> Result<(), StateError> {
         // Nobody knows against which revision these were parked.
-        self.revision = u64::MAX;
+        self.revision = UNSEEN;
         let (inherited, all) = (state.clone(), Key::new(Tag::Parked).range());
         let is_keyed = *state.groups() != KeyGroups::ALL;
         if is_keyed {

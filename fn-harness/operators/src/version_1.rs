@@ -38,6 +38,7 @@ pub struct Migration {
     waiting: Waiting,
     writer: u64,
     buffered: BufferedBatches,
+    has_batches: bool,
     /// For a group that fires once, the time before which every window has fired.
     closed: Millis,
 }
@@ -57,6 +58,7 @@ impl Migration {
             waiting: Waiting::default(),
             writer: writer_id(),
             buffered: BufferedBatches::new(),
+            has_batches: false,
             closed: time::MIN,
         }
     }
@@ -77,8 +79,8 @@ impl Migration {
             (Operator::Group(_), BATCH) => {
                 let closed = value.timestamp()?.max(self.closed);
                 let Some(batch) = Batch::load(value, |_| true)? else { return Ok(()) };
-                self.buffered.put(&mut self.state, time::END, &batch, closed)?;
-                self.buffered.settle(&mut self.state, self.closed)
+                self.has_batches = true;
+                self.buffered.put(&mut self.state, time::END, &batch, closed)
             }
             (Operator::View(_), tag) => self.add_of_view(tag, name, value),
             (Operator::Gate(_), PARKED) => {
@@ -138,7 +140,10 @@ impl Migration {
     }
 
     /// The state as it would be in a checkpoint of today's version.
-    pub fn finish(self) -> Tree {
-        self.state.into_tree()
+    pub fn finish(mut self) -> Result<Tree, StateError> {
+        if self.has_batches {
+            self.buffered.settle(&mut self.state, self.closed)?;
+        }
+        Ok(self.state.into_tree())
     }
 }

@@ -81,12 +81,16 @@ impl View {
 
     fn fire(&mut self, writer: &mut SideWriter<'_>, clocks: &Clocks) -> Result<(), StateError> {
         let Some(cells) = &mut self.cells else { return Ok(()) };
-        let mut result = Ok(());
-        cells.cache.fire(clocks, |fired| {
-            result = show_pane(writer, &self.task.input, &fired);
-            result.is_ok()
-        });
-        result
+        loop {
+            let (has_fetched, mut result) = (cells.fetch_due(writer.state(), clocks)?, Ok(()));
+            cells.cache.fire(clocks, |fired| {
+                result = show_pane(writer, &self.task.input, &fired);
+                result.is_ok()
+            });
+            if result.is_err() || !has_fetched {
+                return result;
+            }
+        }
     }
 }
 

@@ -32,9 +32,11 @@ pub enum Tag {
     SidePane = 6,
     /// The hash of a key of the group before a side input.
     SideKey = 7,
+    /// One cell that is not in its group's cache, of a key with very many.
+    EvictedCell = 8,
     /// Timers, by when they are due and where they hold the watermark.
     TimerIndex = 32,
-    /// Evicted keys, by the same.
+    /// Evicted keys and cells, by the same.
     CellIndex = 33,
     /// A cell that is in its group's cache.
     CachedCell = 34,
@@ -60,6 +62,8 @@ pub enum Tag {
     Sorted = 44,
     /// Which rows of some buffered batches count.
     BufferShare = 45,
+    /// How many cells of a key have records of their own.
+    WideKey = 46,
 }
 
 /// Whether records like the one with this key are looked up one by one.

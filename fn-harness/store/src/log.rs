@@ -133,6 +133,19 @@ impl Log {
         self.append(manifest).await
     }
 
+    /// Makes `manifest`, whose objects are in `from`, the next checkpoint. It waits for no store that is away.
+    pub async fn take_over(&mut self, manifest: Manifest, from: &Store) -> Result<(), StoreError> {
+        let impatient = self.store.impatient();
+        let store = std::mem::replace(&mut self.store, impatient);
+        let taken = async {
+            self.objects.extend(self.store.take_objects(&manifest, from).await?);
+            self.append(manifest).await
+        };
+        let taken = taken.await;
+        self.store = store;
+        taken
+    }
+
     /// The names of the state files of the latest checkpoint that somebody has removed.
     pub async fn lost_files(&self) -> Result<Vec<String>, StoreError> {
         let prefix = saved_state::object_of("");

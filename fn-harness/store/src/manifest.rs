@@ -119,10 +119,15 @@ impl Manifest {
         self.tasks.iter().flat_map(|task| &task.partitions)
     }
 
-    pub(crate) fn objects(&self) -> BTreeSet<String> {
+    /// The names of its state files.
+    pub fn files(&self) -> BTreeSet<String> {
         let files = self.partitions().flat_map(PartitionState::saved).flat_map(SavedState::files);
+        files.map(|file| file.name.clone()).collect()
+    }
+
+    pub(crate) fn objects(&self) -> BTreeSet<String> {
         let parts = self.partitions().flat_map(PartitionState::segments).flat_map(|segment| segment.parts.clone());
-        files.map(|file| object_of(&file.name)).chain(parts).collect()
+        self.files().iter().map(|file| object_of(file)).chain(parts).collect()
     }
 
     /// The size of its records.

@@ -1,5 +1,6 @@
 //! Reads and writes whole objects.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path as FilePath;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,9 @@ use crate::{Format, StoreError, backend};
 const PART_BYTES: usize = 4 << 20;
 /// The pause before a request is made again, at first and at most.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+
+/// A patient store complains of a request that takes longer than this.
+const SLOW_REQUEST: Duration = Duration::from_secs(10);
 
 type Complain = Arc<dyn Fn(&StoreError) + Send + Sync>;
 
@@ -44,6 +48,16 @@ impl Store {
         })
     }
 
+    /// Opens the [`Self::location`] of a service's folder. A local one must be there, and be this user's, since the service
+    /// has to remove what is written to it.
+    pub fn open_as_worker(location: &str) -> Result<Self, StoreError> {
+        let is_ours = |folder: std::fs::Metadata| folder.uid() == uzers::get_effective_uid();
+        if !location.contains("://") && !std::fs::metadata(location).is_ok_and(is_ours) {
+            return Err(StoreError::Unavailable(format!("be opened at {location}: this user has no such folder here")));
+        }
+        Ok(Self::open(location)?.anchored())
+    }
+
     /// A store that lasts as long as its clones.
     pub fn in_memory() -> Self {
         let objects = Arc::new(object_store::memory::InMemory::new());
@@ -60,9 +74,13 @@ impl Store {
         Self { complain: Some(Arc::new(complain)), ..self.clone() }
     }
 
+    pub(crate) fn impatient(&self) -> Self {
+        Self { complain: None, ..self.clone() }
+    }
+
     /// The same folder, which no write makes anew. If its volume is unmounted, that would seem to work.
     pub(crate) fn anchored(&self) -> Self {
-        let anchor = self.remote_location().is_none().then(|| FilePath::new(&self.describe("")).into());
+        let anchor = self.is_local().then(|| FilePath::new(&self.describe("")).into());
         Self { anchor, ..self.clone() }
     }
 
@@ -78,9 +96,16 @@ impl Store {
         format!("{}/{}", self.location, self.path(name))
     }
 
-    /// What [`Self::open`] takes for this folder on another machine. `None` for a local one.
-    pub fn remote_location(&self) -> Option<String> {
-        self.location.contains("://").then(|| self.describe(""))
+    /// Whether it is a folder of this machine.
+    pub fn is_local(&self) -> bool {
+        !self.location.contains("://")
+    }
+
+    /// What another process can open this folder by.
+    pub fn location(&self) -> String {
+        let location = self.describe("");
+        let absolute = self.is_local().then(|| std::path::absolute(&location).ok()).flatten();
+        absolute.map_or(location, |path| path.display().to_string())
     }
 
     fn path(&self, name: &str) -> Path {
@@ -93,7 +118,17 @@ impl Store {
     {
         let mut pause = PAUSES.0;
         loop {
-            let error = match send(self.path(name)).await {
+            let mut sending = std::pin::pin!(send(self.path(name)));
+            let answer = loop {
+                let Some(complain) = &self.complain else { break sending.await };
+                match tokio::time::timeout(SLOW_REQUEST, &mut sending).await {
+                    Ok(answer) => break answer,
+                    Err(_) => {
+                        complain(&StoreError::Unavailable(format!("{verb} {}: it is silent", self.describe(name))))
+                    }
+                }
+            };
+            let error = match answer {
                 Ok(answer) => return Ok(answer),
                 Err(Error::NotFound { .. }) if matches!(verb, "read" | "copy") => {
                     return Err(StoreError::Missing(self.describe(name)));
@@ -108,25 +143,24 @@ impl Store {
 
     /// Writes an object, whole or not at all.
     pub async fn put(&self, name: &str, format: Format, body: Bytes) -> Result<(), StoreError> {
-        let payload = &PutPayload::from_iter(format.seal(body));
-        let put = |path| async move {
-            self.check_anchor().await?;
-            self.objects.put(&path, payload.clone()).await.map(drop)
-        };
-        self.request("write", name, put).await
+        self.write(name, format, body, PutMode::Overwrite).await.map(drop)
     }
 
     /// Returns false if the object may be there already, be it from an earlier try of this very call.
     pub(crate) async fn create(&self, name: &str, format: Format, body: Bytes) -> Result<bool, StoreError> {
-        let payload = &PutPayload::from_iter(format.seal(body));
-        let create = |path| async move {
+        self.write(name, format, body, PutMode::Create).await
+    }
+
+    async fn write(&self, name: &str, format: Format, body: Bytes, mode: PutMode) -> Result<bool, StoreError> {
+        let (payload, mode) = (&PutPayload::from_iter(format.seal(body)), &mode);
+        let write = |path| async move {
             self.check_anchor().await?;
-            match self.objects.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
-                Err(Error::AlreadyExists { .. }) => Ok(false),
+            match self.objects.put_opts(&path, payload.clone(), mode.clone().into()).await {
+                Err(Error::AlreadyExists { .. }) if *mode == PutMode::Create => Ok(false),
                 other => other.map(|_| true),
             }
         };
-        self.request("write", name, create).await
+        self.request("write", name, write).await
     }
 
     /// Reads an object, and checks it.
@@ -183,7 +217,7 @@ impl Store {
     /// Removes what a process that was killed while it wrote has left in the local folder `name`. `object_store` ends
     /// the name of such a draft with `#` and a number, and neither lists nor removes it.
     pub(crate) async fn remove_drafts(&self, name: &str) {
-        if self.remote_location().is_some() {
+        if !self.is_local() {
             return;
         }
         let Ok(mut entries) = tokio::fs::read_dir(self.describe(name)).await else { return };

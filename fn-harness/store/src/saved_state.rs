@@ -1,12 +1,15 @@
 //! The state of a partition as a checkpoint holds it: a list of immutable files.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::{Format, Store, StoreError};
 
 pub(crate) const FOLDER: &str = "state";
+const CHECKED_AT_ONCE: usize = 3;
 
 /// An ordered map of records.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -81,6 +84,26 @@ pub trait FileStore: Send + Sync {
 
 pub(crate) fn object_of(file: &str) -> String {
     format!("{FOLDER}/{file}")
+}
+
+impl Store {
+    /// Removes a state file, as far as it can.
+    pub async fn remove_file(&self, name: &str) {
+        self.remove([object_of(name)]).await;
+    }
+
+    /// Reads the state files with these `names`, and returns those that are missing or damaged.
+    pub async fn check_files(&self, names: BTreeSet<String>) -> Result<BTreeMap<String, StoreError>, StoreError> {
+        let check = |name: String| async move {
+            match self.get_file(&name).await {
+                Ok(_) => Ok(None),
+                Err(error @ StoreError::Unavailable(_)) => Err(error),
+                Err(fault) => Ok(Some((name, fault))),
+            }
+        };
+        let checks = stream::iter(Vec::from_iter(names.into_iter().map(check))).buffer_unordered(CHECKED_AT_ONCE);
+        Ok(checks.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
 }
 
 impl FileStore for Store {

@@ -1,7 +1,7 @@
 //! One worker in one job: it follows the commands of the coordinator, over all of the job's returns to a checkpoint.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -51,6 +51,8 @@ pub struct WorkerSetup {
     pub endpoint: Endpoint,
     /// Where its state files go. `None` if the job has no checkpoints.
     pub store: Option<Arc<dyn FileStore>>,
+    /// The state files on this machine of the job that it updates.
+    pub predecessor: Option<Arc<Files>>,
     /// For the service's own worker, which hands out the checkpoint that the job starts from.
     pub log: Option<Arc<tokio::sync::Mutex<Log>>>,
 }
@@ -67,7 +69,7 @@ pub struct Worker {
 
 impl Worker {
     /// It does nothing until it is told to start.
-    pub fn new(setup: WorkerSetup) -> Self {
+    pub fn new(mut setup: WorkerSetup) -> Self {
         let metered = |(environment, all): (EnvironmentId, &Vec<Arc<dyn Executor>>)| {
             all.iter().map(|executor| MeteredExecutor::new(environment, executor.clone(), false)).collect()
         };
@@ -76,8 +78,16 @@ impl Worker {
             .store
             .clone()
             .map(|store| Arc::new(Storage::new(files.clone(), store, closed.clone(), setup.warn.clone())));
+        if let (Some(storage), Some(predecessor)) = (&storage, setup.predecessor.take()) {
+            storage.inherit(&predecessor);
+        }
         let executors = setup.executors.iter().enumerate().map(metered).collect();
         Self { setup, executors, files, storage, _closes: closed.drop_guard() }
+    }
+
+    /// Its state files, for a job that updates this one.
+    pub fn files(&self) -> Weak<Files> {
+        Arc::downgrade(&self.files)
     }
 
     /// Follows `commands` until they end, or the job fails.

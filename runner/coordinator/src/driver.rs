@@ -7,9 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use sponge_coders::time::wall_clock;
-use sponge_exchange::Member;
+
 use sponge_operator::JobError;
-use sponge_operators::{FunctionPool, Warn};
+use sponge_operators::Warn;
 use sponge_plan::TaskName;
 use sponge_progress::WorkerId;
 use sponge_proto::control;
@@ -17,118 +17,34 @@ use sponge_proto::control::command::Kind as Command;
 use sponge_proto::control::event::Kind as Event;
 use sponge_proto::control::{Failure, failure};
 use sponge_store::StoreError;
-use sponge_worker::{FunctionHost, Worker, WorkerSetup};
+
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio::time::{Instant, sleep_until};
+
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use crate::functions::Functions;
-use crate::job::{Durability, Job, Pause};
-use crate::machine::{Action, CheckpointSchedule, Coordinator, Input, Membership};
-use crate::member::{EmbeddedCalls, WorkerHandle, WorkerNews, name_of};
+use crate::job::{Durability, Job, Request};
+use crate::machine::{Action, CheckpointSchedule, Coordinator, Input, Membership, PauseTerms};
+use crate::member::{WorkerHandle, WorkerNews, name_of};
 use crate::metrics::Metrics;
-use crate::recruiting::Recruiting;
+
 use crate::snapshots::combine;
 use crate::status::Checkpoint;
-
-/// A job starts without the workers that are not ready by then. They join it later.
-const START_PATIENCE: Duration = Duration::from_secs(20);
-/// The news that wait for the coordinator. Beyond that, they wait on the network.
-const WAITING_NEWS: usize = 1024;
 
 /// How often the store is checked for files that somebody has removed.
 const AUDIT_EVERY: Duration = Duration::from_secs(60);
 
-/// Runs a job to its end. Dropping the future cancels it.
-pub async fn run(job: Job) -> Result<(), JobError> {
-    let (tell, news) = mpsc::channel(WAITING_NEWS);
-    let (mut saved_metrics, mut store) = (Bytes::new(), None);
-    let log = job.durability.as_ref().map(|durability| durability.log.clone());
-    if let Some(log) = &log {
-        let log = log.lock().await;
-        (saved_metrics, store) = (log.latest().metrics.clone(), Some(log.store().clone()));
-    }
-    let mut recruiting = Recruiting::start(&job, store.clone(), tell)?;
-    let Job {
-        id,
-        plan,
-        settings,
-        executors,
-        tenant,
-        space,
-        sdks,
-        durability,
-        functions,
-        max_slots,
-        metrics,
-        warn,
-        news: say,
-        drain,
-        ..
-    } = job;
-    metrics.status.describe(&plan, settings.latency_target.as_secs_f64());
-
-    let pool = functions.as_ref().map(|_| Arc::<FunctionPool>::default());
-    let host = |(gateway, pool)| {
-        Arc::new(FunctionHost::new((&id, &plan), gateway, pool, &sdks.options, sdks.start_timeout, sdks.log.clone()))
-    };
-    let calls =
-        EmbeddedCalls { functions: functions.as_ref().and_then(|it| it.gateway.clone()).zip(pool.clone()).map(host) };
-    let ((commands, commanded), (events, told)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let member =
-        Member { id: WorkerId::EMBEDDED, slots: settings.slots, keyed_slots: settings.slots, address: String::new() };
-    let embedded = WorkerHandle { member, is_rented: false, commands, calls: Arc::new(calls), _release: None };
-
-    let schedule =
-        durability.as_ref().map(|it| CheckpointSchedule::new(it.interval, settings.latency_target, Instant::now()));
-    let mut driver = Driver {
-        coordinator: Coordinator::new(Membership::new(settings.slots, max_slots), schedule),
-        workers: BTreeMap::from([(WorkerId::EMBEDDED, embedded)]),
-        announced: BTreeSet::from([WorkerId::EMBEDDED]),
-        has_cluster: recruiting.has_cluster(),
-        news,
-        embedded_events: told,
-        task_names: plan.task_names(),
-        is_stream: plan.is_stream(),
-        durability,
-        snapshots: BTreeMap::new(),
-        writing: JoinSet::new(),
-        has_strays: false,
-        audited_at: Instant::now(),
-        saved_metrics,
-        pausing: Pausing::No,
-        drain: Some(drain),
-        functions,
-        metrics: metrics.clone(),
-        warn: warn.clone(),
-        say,
-    };
-    let worker = Worker::new(WorkerSetup {
-        plan: Arc::new(plan),
-        settings,
-        executors,
-        functions: pool,
-        tenant: Arc::new(tenant),
-        space,
-        metrics: metrics.embedded.clone(),
-        warn,
-        endpoint: recruiting.endpoint(),
-        store: store.map(|store| Arc::new(store) as _),
-        log,
-    });
-    driver.gather(&mut recruiting).await?;
-    let serving = worker.serve(UnboundedReceiverStream::new(commanded), |event| drop(events.send(event)));
-    let ended = tokio::select! {
-        // A busy worker must not use up the turn that the two share.
-        biased;
-        ended = driver.run() => ended,
-        failed = serving => failed,
-    };
-    driver.wind_up().await;
-    ended
+/// How a job that starts reaches its workers.
+pub(crate) struct Workers {
+    pub embedded: WorkerHandle,
+    pub embedded_events: mpsc::UnboundedReceiver<control::Event>,
+    /// Of all others.
+    pub news: mpsc::Receiver<WorkerNews>,
+    /// Whether there can be any.
+    pub has_cluster: bool,
 }
 
 /// Where a request to stand still has got to.
@@ -159,7 +75,7 @@ struct Written {
     lost_files: Vec<String>,
 }
 
-struct Driver {
+pub(crate) struct Driver {
     coordinator: Coordinator,
     workers: BTreeMap<WorkerId, WorkerHandle>,
     /// The workers that the job's log knows to have joined.
@@ -187,12 +103,41 @@ struct Driver {
 }
 
 impl Driver {
-    /// Waits a while for the workers that were already connected, so that the job need not move state to them.
-    async fn gather(&mut self, recruiting: &mut Recruiting) -> Result<(), JobError> {
-        if let Some(functions) = &self.functions {
-            functions.set_workers(self.workers.values());
+    /// `saved_metrics` are those of the checkpoint that the job starts from.
+    pub fn new(job: &Job, durability: Option<Durability>, saved_metrics: Bytes, workers: Workers) -> Self {
+        let latency_target = job.settings.latency_target;
+        let schedule =
+            durability.as_ref().map(|it| CheckpointSchedule::new(it.interval, latency_target, Instant::now()));
+        Self {
+            coordinator: Coordinator::new(Membership::new(job.settings.slots, job.max_slots), schedule),
+            workers: BTreeMap::from([(WorkerId::EMBEDDED, workers.embedded)]),
+            announced: BTreeSet::from([WorkerId::EMBEDDED]),
+            has_cluster: workers.has_cluster,
+            news: workers.news,
+            embedded_events: workers.embedded_events,
+            task_names: job.plan.task_names(),
+            is_stream: job.plan.is_stream(),
+            durability,
+            snapshots: BTreeMap::new(),
+            writing: JoinSet::new(),
+            has_strays: false,
+            audited_at: Instant::now(),
+            saved_metrics,
+            pausing: Pausing::No,
+            drain: Some(job.drain.clone()),
+            functions: job.functions.clone(),
+            metrics: job.metrics.clone(),
+            warn: job.warn.clone(),
+            say: job.news.clone(),
         }
-        let mut gathered = std::pin::pin!(timeout(START_PATIENCE, recruiting.gathered()));
+    }
+
+    /// Takes in workers until they have `gathered`.
+    pub async fn gather(&mut self, gathered: impl Future) -> Result<(), JobError> {
+        if let Some(functions) = &self.functions {
+            functions.set_workers(self.workers.get(&WorkerId::EMBEDDED).into_iter());
+        }
+        let mut gathered = std::pin::pin!(gathered);
         loop {
             tokio::select! {
                 biased;
@@ -202,7 +147,16 @@ impl Driver {
         }
     }
 
-    async fn run(&mut self) -> Result<(), JobError> {
+    /// Has each key group start on the worker that has had it in the job which this one updates.
+    fn follow_predecessor(&mut self) {
+        let Some(predecessor) = self.durability.as_ref().and_then(|it| it.predecessor.as_ref()) else { return };
+        let ids = BTreeMap::from_iter(self.workers.iter().map(|(&id, worker)| (&worker.member.address, id)));
+        let owners = predecessor.owners.iter().map(|address| ids.get(address).copied().unwrap_or(WorkerId::EMBEDDED));
+        self.coordinator.prefer_owners(owners.collect());
+    }
+
+    pub async fn run(&mut self) -> Result<(), JobError> {
+        self.follow_predecessor();
         loop {
             if self.drain.take_if(|drain| drain.is_cancelled()).is_some() {
                 self.tell(Input::Drain);
@@ -215,17 +169,14 @@ impl Driver {
                 self.perform(action);
             }
             let may_pause = matches!(self.pausing, Pausing::No);
-            let pause = OptionFuture::from(self.durability.as_mut().filter(|_| may_pause).map(|it| it.pauses.recv()));
+            let request =
+                OptionFuture::from(self.durability.as_mut().filter(|_| may_pause).map(|it| it.requests.recv()));
             let drain = OptionFuture::from(self.drain.clone().map(CancellationToken::cancelled_owned));
             tokio::select! {
                 Some(event) = self.embedded_events.recv() => self.on_event(WorkerId::EMBEDDED, event)?,
                 Some(news) = self.news.recv() => self.on_news(news)?,
                 Some(written) = self.writing.join_next() => self.on_written(written??),
-                Some(Some(Pause { patience, reply })) = pause => {
-                    self.pausing = Pausing::Asked(reply);
-                    // A batch has no moment at which nothing is on its way.
-                    self.tell(Input::Pause { until: Instant::now() + if self.is_stream { patience } else { Duration::ZERO } });
-                }
+                Some(Some(request)) = request => self.on_request(request),
                 () = self.pausing.ended() => {
                     self.pausing = Pausing::No;
                     self.tell(Input::Resume);
@@ -237,7 +188,7 @@ impl Driver {
     }
 
     /// Takes the last report of the service's own worker, and lets no write outlive the job.
-    async fn wind_up(&mut self) {
+    pub async fn wind_up(&mut self) {
         while let Ok(control::Event { kind, .. }) = self.embedded_events.try_recv() {
             if let Some(Event::Report(report)) = kind {
                 self.metrics.on_report(WorkerId::EMBEDDED, report);
@@ -248,6 +199,18 @@ impl Driver {
 
     fn tell(&mut self, input: Input) {
         self.coordinator.on(input, Instant::now());
+    }
+
+    fn on_request(&mut self, request: Request) {
+        match request {
+            Request::Pause(terms, reply) => {
+                self.pausing = Pausing::Asked(reply);
+                // A batch has no moment at which nothing is on its way.
+                let at_once = PauseTerms { is_urgent: true, patience: Duration::ZERO };
+                self.tell(Input::Pause(if self.is_stream { terms } else { at_once }));
+            }
+            Request::StoreAgain(files) => self.store_again(&files),
+        }
     }
 
     fn on_news(&mut self, news: WorkerNews) -> Result<(), JobError> {
@@ -309,8 +272,8 @@ impl Driver {
     fn store_again(&self, lost_files: &[String]) {
         let Some(first) = lost_files.first() else { return };
         (self.warn)(format!(
-            "The store has lost {} of the files of the job's checkpoint, such as state/{first}. The next checkpoint stores \
-             those again that a worker has. Check that nothing removes old files from the store.",
+            "The store has lost or damaged {} of the files of the job's checkpoint, such as state/{first}. The next \
+             checkpoint stores those again that a worker has. Check that nothing removes old files from the store.",
             lost_files.len()
         ));
         for worker in self.coordinator.active_workers().iter().filter_map(|id| self.workers.get(id)) {
@@ -366,6 +329,10 @@ impl Driver {
         }
         if let Some(functions) = &self.functions {
             functions.set_workers(workers());
+        }
+        if let Some(durability) = &self.durability {
+            let address = |id| self.workers.get(id).map(|it| it.member.address.clone()).unwrap_or_default();
+            durability.placement.send_modify(|it| it.owners = self.coordinator.owners().iter().map(address).collect());
         }
         for worker in workers().filter(|worker| self.announced.insert(worker.member.id)) {
             (self.say)(format!("{} has joined the job.", name_of(&worker.member.address)));

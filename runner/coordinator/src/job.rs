@@ -1,19 +1,20 @@
 //! What a job is run with.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use sponge_operators::{Settings, Warn};
 use sponge_plan::Plan;
 use sponge_sdk_host::{Executor, LogSink};
-use sponge_state::Space;
+use sponge_state::{Files, Space};
 use sponge_store::Log;
 use sponge_worker::Tenant;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::cluster::Registry;
 use crate::functions::Functions;
+use crate::machine::PauseTerms;
 use crate::metrics::Metrics;
 
 /// A job that is about to run.
@@ -89,14 +90,30 @@ pub struct Durability {
     pub log: Arc<tokio::sync::Mutex<Log>>,
     /// The time from one checkpoint to the next.
     pub interval: Duration,
-    /// Requests to stand still.
-    pub pauses: mpsc::UnboundedReceiver<Pause>,
+    /// What a savepoint, an update or a shutdown wants of it.
+    pub requests: mpsc::UnboundedReceiver<Request>,
+    /// Where it says who has its state.
+    pub placement: watch::Sender<Placement>,
+    /// That of the job which it updates.
+    pub predecessor: Option<Placement>,
 }
 
-/// Asks a job to stop its sources, finish what is on its way, checkpoint, and then stand still.
-pub struct Pause {
-    /// After this long, what is still on its way becomes a part of the checkpoint.
-    pub patience: Duration,
-    /// Gets what lets the job go on when it is dropped. Dropping the receiver withdraws the request.
-    pub reply: oneshot::Sender<DropGuard>,
+/// What a job with checkpoints can be asked.
+pub enum Request {
+    /// To stop its sources, finish what is on its way, checkpoint, and then stand still. The sender gets what lets the job
+    /// go on when it is dropped. Dropping the receiver withdraws the request.
+    Pause(PauseTerms, oneshot::Sender<DropGuard>),
+    /// To store the state files with these names again, with its next checkpoint.
+    StoreAgain(Vec<String>),
+}
+
+/// Where the state of a running job is. A job that updates it puts the same keys there, and finds their files.
+#[derive(Clone, Default)]
+pub struct Placement {
+    /// What workers know the job by.
+    pub(crate) run: String,
+    /// Those of the service's own worker.
+    pub(crate) files: Weak<Files>,
+    /// For each key group, the address of its worker.
+    pub(crate) owners: Vec<String>,
 }

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod driver;
+mod engine;
 mod functions;
 mod job;
 mod load;
@@ -17,9 +18,10 @@ mod snapshots;
 mod status;
 
 pub use crate::cluster::{Listing, Registry, Rental, listen_for_workers};
-pub use crate::driver::run;
+pub use crate::engine::{Engine, run};
 pub use crate::functions::{ExpectedFunction, FunctionStatus, Functions, HostedFunction};
-pub use crate::job::{Durability, Job, Pause, SdkSetup};
+pub use crate::job::{Durability, Job, Placement, Request, SdkSetup};
 pub use crate::load::Load;
+pub use crate::machine::PauseTerms;
 pub use crate::metrics::Metrics;
 pub use crate::status::{Checkpoint, Hold, Status, TaskStatus};

@@ -67,7 +67,8 @@ impl Recruiting {
             is_elastic: job.functions.is_some(),
             has_checkpoints: job.durability.is_some(),
             instance: String::new(),
-            store: store.as_ref().and_then(Store::remote_location),
+            store: store.as_ref().map(Store::location),
+            predecessor: job.durability.as_ref().and_then(|it| Some(it.predecessor.as_ref()?.run.clone())),
         };
         let dependencies =
             job.plan.environments.iter().flat_map(|it| &it.choices).flat_map(|choice| &choice.dependencies);

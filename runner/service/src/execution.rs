@@ -1,9 +1,9 @@
 //! Runs one job, from starting its workers to its terminal state.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use sponge_coordinator::{Durability, SdkSetup};
+use sponge_coordinator::{Durability, Engine, SdkSetup};
 use sponge_operator::JobError;
 use sponge_plan::Plan;
 use sponge_proto::fn_api::LogEntry;
@@ -15,34 +15,55 @@ use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::durable::{JOBS, StateHandle};
 use crate::job::Job;
 use crate::offload::Offload;
 use crate::options::JobOptions;
+use crate::profile_name::ProfileName;
 use crate::resources::Resources;
 use crate::text::printable;
 
-/// A job that is about to run.
+/// What the engine of a job is made of.
 pub struct Execution {
     pub job: Arc<Job>,
     pub plan: Plan,
     pub options: JobOptions,
     pub offload: Option<Offload>,
     pub durability: Option<Durability>,
+    pub directory: PathBuf,
     pub resources: Arc<Resources>,
 }
 
-/// When the job reaches its terminal state, its SDKs and its files are gone, and the store knows.
+/// What a job has from its start to its end, besides its engine.
+pub struct Run {
+    pub job: Arc<Job>,
+    pub profile: ProfileName,
+    pub directory: TempDir,
+    pub resources: Arc<Resources>,
+    pub closing: CancellationToken,
+}
+
+/// A job whose SDKs and workers have been told to start. It has read no checkpoint yet.
+pub struct Standby {
+    host: Host,
+    engine: Engine,
+    /// Stops its functions and VMs when it is dropped.
+    scaling: Option<AbortOnDropHandle<()>>,
+}
+
+/// Runs the job that `standby` readies. When that reaches its terminal state, its SDKs and its files are gone, and the
+/// store knows.
 ///
 /// Once the service is `closing`, a job with checkpoints makes a last one and stops without ending.
-pub async fn execute(execution: Execution, directory: TempDir, closing: CancellationToken) {
-    let (job, resources) = (execution.job.clone(), execution.resources.clone());
-    let profile = execution.options.profile.clone();
-    job.ride_out_outages().await;
+pub async fn execute(
+    Run { job, profile, directory, resources, closing }: Run,
+    standby: impl Future<Output = Result<Standby, JobError>>,
+) {
     tracing::info!(job = job.id, name = printable(&job.submission.name), "job starts");
     let outcome = tokio::select! {
-        outcome = execution.run(directory.path(), closing) => outcome,
+        outcome = async { standby.await?.run(&job, closing).await } => outcome,
         never = job.history.record(&job.outline, &job.metrics) => match never {},
     };
     drop(directory);
@@ -74,21 +95,22 @@ pub async fn execute(execution: Execution, directory: TempDir, closing: Cancella
 }
 
 impl Execution {
-    async fn run(self, directory: &Path, closing: CancellationToken) -> Result<Option<State>, JobError> {
-        let Self { job, plan, options, offload, durability, resources } = self;
-        let space = Space::new(resources.memory.clone(), directory)?;
+    pub async fn stand_by(self) -> Result<Standby, JobError> {
+        let Self { job, plan, options, offload, durability, directory, resources } = self;
+        job.ride_out_outages().await;
+        let space = Space::new(resources.memory.clone(), &directory)?;
         let (functions, scaling) = offload.and_then(|offload| offload.start(&job, &plan, &options)).unzip();
         let config = HostConfig {
             job_id: job.id.clone(),
             options: options.for_workers.clone(),
             slots: options.settings.slots,
             start_timeout: options.start_timeout,
-            directory: directory.into(),
+            directory,
             log: Arc::new(logs_of(&job)),
         };
         let host = Host::start(&plan, config).await;
         let host = host.map_err(|error| JobError::External(format!("Sponge cannot serve the Fn API: {error}")))?;
-        job.journal.enter(State::Running);
+
         let coordinated = sponge_coordinator::Job {
             id: job.id.clone(),
             tenant: resources.shared_slots.admit(&plan, &options.settings, host.give_way()),
@@ -110,8 +132,28 @@ impl Execution {
             news: news_of(&job),
             drain: job.drain.clone(),
         };
+        Ok(Standby { host, engine: Engine::new(coordinated).await?, scaling })
+    }
+}
+
+impl Standby {
+    /// Waits until the job could process an element at once.
+    pub async fn ready(&mut self) -> Result<(), String> {
+        self.host.ready().await.map_err(|error| error.to_string())?;
+        self.engine.gather().await.map_err(|error| error.to_string())
+    }
+
+    /// Waits until the SDKs of a job that is not to run are gone.
+    pub async fn dismiss(self) {
+        drop((self.engine, self.scaling));
+        self.host.stop().await;
+    }
+
+    async fn run(self, job: &Job, closing: CancellationToken) -> Result<Option<State>, JobError> {
+        let Self { host, engine, scaling } = self;
+        job.journal.enter(State::Running);
         // In a task of its own, so that a panic fails this job alone.
-        let outcome = supervise(&job, &host, tokio::spawn(sponge_coordinator::run(coordinated)), closing).await;
+        let outcome = supervise(job, &host, tokio::spawn(engine.run()), closing).await;
         job.state_handle.iter().for_each(StateHandle::begin_to_stop);
         drop(scaling);
         host.stop().await;

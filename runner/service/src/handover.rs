@@ -1,6 +1,6 @@
 //! Moves a checkpoint from the folder of a job or a savepoint into that of a new job.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,11 +59,39 @@ pub fn state_handle_of(job: &Job) -> Result<&StateHandle, Status> {
         .ok_or_else(|| Status::failed_precondition(format!("{} keeps no checkpoints: {cause}.", job.id)))
 }
 
+fn no_checkpoint(job: &Job) -> Status {
+    Status::deadline_exceeded(format!("{} made no checkpoint in {PAUSE_WITHIN:?}, and runs on.", job.id))
+}
+
 pub async fn pause(job: &Job) -> Result<DropGuard, Status> {
-    let late =
-        |_| Status::deadline_exceeded(format!("{} made no checkpoint in {PAUSE_WITHIN:?}, and runs on.", job.id));
-    let paused = tokio::time::timeout(PAUSE_WITHIN, state_handle_of(job)?.pause()).await.map_err(late)?;
+    let paused =
+        tokio::time::timeout(PAUSE_WITHIN, state_handle_of(job)?.pause()).await.map_err(|_| no_checkpoint(job))?;
     paused.ok_or_else(|| Status::failed_precondition(format!("{} has ended.", job.id)))
+}
+
+/// Makes sure that the files of a running job's checkpoint can be read, before anything else depends on them. The job
+/// stores those again that cannot.
+pub async fn mend_files(job: &Job) -> Result<(), Status> {
+    let handle = state_handle_of(job)?;
+    let latest_files = async || {
+        // A checkpoint holds the lock while it waits for the store.
+        let log = tokio::time::timeout(PAUSE_WITHIN, handle.log.lock()).await.map_err(|_| no_checkpoint(job))?;
+        Ok::<_, Status>(log.latest().files())
+    };
+    let check = async |files| {
+        let mut faults = handle.folder.check_files(files).await.map_err(status)?;
+        // Checkpoints have gone on meanwhile.
+        let needed = latest_files().await?;
+        faults.retain(|name, _| needed.contains(name));
+        Ok::<_, Status>(faults)
+    };
+    let faulty = BTreeSet::from_iter(check(latest_files().await?).await?.into_keys());
+    if faulty.is_empty() {
+        return Ok(());
+    }
+    handle.store_again(faulty.iter().cloned().collect());
+    drop(pause(job).await?);
+    check(faulty).await?.into_values().next().map_or(Ok(()), |fault| Err(status(fault)))
 }
 
 impl Predecessor {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sponge_coordinator::Metrics;
+use sponge_operator::JobError;
 use sponge_plan::{Operator, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
@@ -19,14 +20,14 @@ use tonic::Status;
 use uuid::Uuid;
 
 use crate::durable::{Found, JobStore, StateHandle, Stored};
-use crate::execution::{Execution, execute};
-use crate::handover::Predecessor;
+use crate::execution::{Execution, Run, Standby, execute};
+use crate::handover::{Predecessor, state_handle_of};
 use crate::job::Job;
 use crate::limits::{Limits, exceeded};
 use crate::offload::Offload;
 use crate::options::{JobOptions, misspelt};
 use crate::planning::{plan, shorten};
-use crate::preparation::Preparation;
+use crate::preparation::{Created, Preparation, Update};
 use crate::profiles::Remark;
 use crate::resources::Resources;
 use crate::submission::Submission;
@@ -181,44 +182,52 @@ impl Registry {
             let choices = preparation.plan.environments.iter_mut().flat_map(|each| &mut each.choices);
             choices.for_each(|choice| choice.dependencies.clear());
         }
-        let (stored, mut notices) = self.store(&id, &preparation).await?;
+        let (stored, update, mut notices) = self.store(&id, &mut preparation).await?;
         notices.extend(misspelt(&preparation.submission.options));
-        let job = self.start(id, preparation, None, stored);
+        let (run, execution) = self.assemble(id, preparation, None, stored);
+        let job = match update {
+            Some(update) => self.start_in_place(update, run, execution).await?,
+            None => self.start(run, execution.stand_by()),
+        };
         notices.into_iter().for_each(|text| job.warn(text));
         Ok(job)
     }
 
-    /// Puts a job into the store if it belongs there. Also returns what its user should know.
-    async fn store(&self, id: &str, preparation: &Preparation) -> Result<(Option<Stored>, Vec<String>), Status> {
-        let Preparation { submission, options, plan, .. } = preparation;
-        let without = |cause: &str| Ok((None, vec![format!("The job makes no checkpoints. {cause}")]));
+    /// Puts a job into the store if it belongs there. Also returns what is left of an update, and what its user should know.
+    async fn store(
+        &self,
+        id: &str,
+        preparation: &mut Preparation,
+    ) -> Result<(Option<Stored>, Option<Update>, Vec<String>), Status> {
+        let Preparation { submission, options, plan, .. } = &*preparation;
+        let without = |cause: &str| Ok((None, None, vec![format!("The job makes no checkpoints. {cause}")]));
         if !self.has_checkpoints(submission, options, plan) {
             let is_in_vain = options.asks_for_checkpoints() && !plan.is_stream() && !self.resources.store.is_given();
             let cause = "It is a batch, and its service has neither --data-dir nor --store.";
-            return if is_in_vain { without(cause) } else { Ok((None, Vec::new())) };
+            return if is_in_vain { without(cause) } else { Ok((None, None, Vec::new())) };
         }
         // Many containers have no home folder. A stream that acknowledges nothing can be run again without a store.
         let store = match self.resources.store.open() {
             Err(error) if !durable::may_acknowledge(submission) => return without(&error.to_string()),
             opened => opened.map_err(store_is_needed)?,
         };
-        let (stored, notices) = preparation::create(store, id, preparation, &|| self.jobs()).await?;
-        Ok((Some(stored), notices))
+        let Created { stored, update, notices } = preparation::create(store, id, preparation, &|| self.jobs()).await?;
+        Ok((Some(stored), update, notices))
     }
 
     /// A job that a restarted service resumes has `metrics`.
-    fn start(
+    fn assemble(
         &self,
         id: String,
         preparation: Preparation,
         metrics: Option<Metrics>,
         stored: Option<Stored>,
-    ) -> Arc<Job> {
+    ) -> (Run, Execution) {
         let Preparation { submission, options, plan, remarks, offload, directory, .. } = preparation;
         let (is_draining, is_revived) = (stored.as_ref().is_some_and(Stored::is_draining), metrics.is_some());
         let (handle, durability) = stored.map(|it| StateHandle::new(it, options.checkpoint_interval(&plan))).unzip();
         let job = Job::new(id, submission, metrics.unwrap_or_default(), &self.resources.limits);
-        let job = self.add(job.running(&plan, handle, is_revived));
+        let job = Arc::new(job.running(&plan, handle, is_revived));
         if is_draining {
             job.ask_to_drain();
         }
@@ -228,10 +237,29 @@ impl Registry {
                 Remark::Warning(text) => job.warn(text),
             }
         }
-        let execution =
-            Execution { job: job.clone(), plan, options, offload, durability, resources: self.resources.clone() };
-        self.running.spawn(execute(execution, directory, self.closing.clone()));
+        let (resources, closing) = (self.resources.clone(), self.closing.clone());
+        let (profile, path) = (options.profile.clone(), directory.path().into());
+        let run = Run { job: job.clone(), profile, directory, resources: resources.clone(), closing };
+        (run, Execution { job, plan, options, offload, durability, directory: path, resources })
+    }
+
+    fn start(&self, run: Run, standby: impl Future<Output = Result<Standby, JobError>> + Send + 'static) -> Arc<Job> {
+        let job = run.job.clone();
+        self.jobs.lock().push(job.clone());
+        self.running.spawn(execute(run, standby));
         job
+    }
+
+    /// Starts a job in the place of another, which runs on until the new one's SDKs are up. If that fails, nothing is left of it.
+    async fn start_in_place(&self, update: Update, run: Run, execution: Execution) -> Result<Arc<Job>, Status> {
+        let handle = state_handle_of(&run.job)?;
+        match update.complete(execution, handle, &self.closing).await {
+            Ok(standby) => Ok(self.start(run, async { Ok(standby) })),
+            Err(refusal) => {
+                handle.store.discard(&run.job.id).await;
+                Err(refusal)
+            }
+        }
     }
 
     fn add(&self, job: Job) -> Arc<Job> {
@@ -319,7 +347,8 @@ impl Registry {
             since,
             _place: None,
         };
-        let job = self.start(found.id.clone(), preparation, Some(metrics), stored);
+        let (run, execution) = self.assemble(found.id.clone(), preparation, Some(metrics), stored);
+        let job = self.start(run, execution.stand_by());
         job.journal.say(Importance::JobMessageBasic, "The service has restarted, and resumes the job.".into());
         Ok(())
     }

@@ -7,7 +7,7 @@ use tonic::Status;
 
 use crate::durable::record::{self, Record};
 use crate::durable::{SAVEPOINTS, StoreSetting};
-use crate::handover::{pause, state_handle_of, status};
+use crate::handover::{mend_files, pause, state_handle_of, status};
 use crate::job::Job;
 use crate::planning::shorten;
 
@@ -31,6 +31,7 @@ pub struct Savepoint {
 pub async fn create(job: &Job) -> Result<String, Status> {
     let (handle, path) = (state_handle_of(job)?, format!("{SAVEPOINTS}/{}", uuid::Uuid::new_v4().simple()));
     let folder = handle.store.objects.folder(&path);
+    mend_files(job).await?;
     let paused = pause(job).await?;
     // While this is held, the job can run on without removing the files that are being taken.
     let log = handle.log.lock().await;
@@ -53,16 +54,19 @@ pub async fn list(store: &StoreSetting) -> Result<Vec<Savepoint>, Status> {
     let store = store.open().map_err(status)?.objects;
     let paths = store.list(SAVEPOINTS).await.map_err(status)?.into_iter().map(|name| format!("{SAVEPOINTS}/{name}"));
     let reads = Vec::from_iter(paths.map(|path| describe(store.folder(&path), path)));
-    let found: Vec<_> = stream::iter(reads).buffer_unordered(READ_AT_ONCE).try_collect().await.map_err(status)?;
-    let mut found = Vec::from_iter(found.into_iter().flatten());
+    let mut found: Vec<_> = stream::iter(reads).buffer_unordered(READ_AT_ONCE).try_collect().await.map_err(status)?;
+
     found.sort_by(|one, other| (other.time, &other.path).cmp(&(one.time, &one.path)));
     Ok(found)
 }
 
-/// `None` for a folder that is being made or removed.
-async fn describe(folder: Store, path: String) -> Result<Option<Savepoint>, StoreError> {
+async fn describe(folder: Store, path: String) -> Result<Savepoint, StoreError> {
     let time = match folder.written_at(record::NAME).await {
-        Err(StoreError::Missing(_)) => return Ok(None),
+        Err(StoreError::Missing(_)) => {
+            let fault =
+                Some("It is not whole: it is being made or removed, or its service was killed during that.".into());
+            return Ok(Savepoint { path, fault, ..Savepoint::default() });
+        }
         time => time?,
     };
     let mut savepoint = Savepoint { path, time: Some(time), ..Savepoint::default() };
@@ -77,7 +81,7 @@ async fn describe(folder: Store, path: String) -> Result<Option<Savepoint>, Stor
         Err(error @ StoreError::Unavailable(_)) => return Err(error),
         read => savepoint.fault = read.err().map(|error| error.to_string()),
     }
-    Ok(Some(savepoint))
+    Ok(savepoint)
 }
 
 /// Jobs that have started from it have files of their own, and run on.

@@ -77,7 +77,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
         memory: args.resources.memory(),
         directory: directory.folder.path().into(),
         machine: args.machine,
-        open_store: Box::new(sponge_store::Store::open),
+        open_store: Box::new(sponge_store::Store::open_as_worker),
         give_up_after: args.give_up_after.map(|seconds| Duration::from_secs(seconds.into())),
         say: Box::new(|news| drop(writeln!(std::io::stdout(), "{news}"))),
     };

@@ -39,7 +39,7 @@ fn migrate(task: &Arc<TaskContext>, records: &[u8]) -> Result<Tree, StateError> 
         let (key, _, value) = (records.prefixed()?, records.byte()?, records.prefixed()?);
         migration.add(key, value)?;
     }
-    Ok(migration.finish())
+    migration.finish()
 }
 
 /// The first byte says which of the two follows.

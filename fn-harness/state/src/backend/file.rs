@@ -136,6 +136,20 @@ impl Files {
         }
     }
 
+    /// Links the stored files that `other`, a job on the same disk, has here. They stay for as long as the result does.
+    pub fn link_all_of(self: &Arc<Self>, other: &Self, remote: &Remote) -> Vec<Arc<StateFile>> {
+        let theirs = Vec::from_iter(other.by_name.lock().values().filter_map(Weak::upgrade));
+        let link = |theirs: Arc<StateFile>| {
+            let checksum = theirs.table.get().filter(|_| theirs.is_stored())?.checksum();
+            let ours = self.register(theirs.describe(), Space::serial(), Some(remote.clone()));
+            // One that cannot be linked is fetched.
+            std::fs::hard_link(other.path(theirs.id), self.path(ours.id)).ok()?;
+            ours.table.set(ours.open(checksum).ok()?).ok()?;
+            Some(ours)
+        };
+        blocking(|| theirs.into_iter().filter_map(link).collect())
+    }
+
     /// Keeps a file that another worker has sent.
     pub fn receive(self: &Arc<Self>, saved: SavedFile, content: &[u8]) -> Result<Arc<StateFile>, StateError> {
         if let Ok(known) = self.find(&saved, None) {

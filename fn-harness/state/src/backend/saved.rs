@@ -18,8 +18,7 @@ use crate::keys::KeyRange;
 impl Tree {
     /// Writes what is only in memory to files, and describes it all. The files must be kept for as long as that is used.
     pub fn save(&mut self) -> Result<SavedState, StateError> {
-        self.freeze_if_large();
-        self.flush_runs()?;
+        self.flush_if_large()?;
         let runs = Arc::make_mut(&mut self.runs);
         runs.iter_mut().for_each(Run::drop_hidden_files);
         let mut recent = Vec::new();
@@ -34,8 +33,7 @@ impl Tree {
 
     /// For each of `ranges`, a tree with only the records in that. They share their files.
     pub fn divide(&mut self, ranges: &[KeyRange]) -> Result<Vec<Self>, StateError> {
-        self.freeze_if_large();
-        self.flush_runs()?;
+        self.flush_if_large()?;
         let part = |range: &KeyRange| {
             let mut part = self.clone();
             part.clear(&(vec![u8::MIN]..range.start.clone()));
@@ -43,6 +41,12 @@ impl Tree {
             part
         };
         Ok(ranges.iter().map(part).collect())
+    }
+
+    /// Leaves no more in memory than a manifest can take.
+    fn flush_if_large(&mut self) -> Result<(), StateError> {
+        self.freeze_if_large();
+        self.flush_runs()
     }
 
     /// Reads what [`Self::save`] has written for these `groups`. Files that are not here are fetched when they are needed.

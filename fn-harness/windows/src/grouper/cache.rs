@@ -1,5 +1,6 @@
 //! What lets a grouper be a cache: cells can be written out and read back, and it says which have changed.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use sponge_coders::time::{self, Millis};
@@ -50,10 +51,17 @@ impl Grouper {
         Some(cell.name())
     }
 
-    /// That of the cells of `key`, as of the last [`Self::fire`].
-    pub fn schedule_of(&self, key: &[u8]) -> Schedule {
+    /// Those of all cells with this many.
+    pub fn cells_with(&self, bytes: usize) -> Vec<(Arc<[u8]>, Window)> {
+        let cells = self.cells.all.iter().map(|(_, cell)| cell);
+        cells.filter(|cell| cell.values.bytes.len() >= bytes).map(Cell::name).collect()
+    }
+
+    /// That of the cell of `key` in `window`, or else of all its cells, as of the last [`Self::fire`].
+    pub fn schedule_of(&self, key: &[u8], window: Option<&Window>) -> Schedule {
         let mut schedule = Schedule { wake_at: [time::END; 3], hold: time::END };
-        for &slot in self.keys.get(key).into_iter().flat_map(|windows| windows.slots.values()) {
+        let bound = window.map_or(Bound::Unbounded, Bound::Included);
+        for (_, &slot) in self.keys.get(key).into_iter().flat_map(|windows| windows.slots.range((bound, bound))) {
             let filed = &self.cells.all[slot].filed;
             schedule.wake_at = std::array::from_fn(|clock| schedule.wake_at[clock].min(filed.wake_at[clock]));
             schedule.hold = schedule.hold.min(filed.hold);

@@ -51,6 +51,11 @@ impl Storage {
         Self { files, remote, warn, retained: Mutex::default() }
     }
 
+    /// Until its first checkpoint, keeps the files that the job which it updates has here.
+    pub fn inherit(&self, predecessor: &Files) {
+        self.retained.lock().stored = self.files.link_all_of(predecessor, &self.remote);
+    }
+
     /// Takes note that a checkpoint has the last snapshot.
     pub fn on_stored(&self) {
         let retained = &mut *self.retained.lock();

@@ -99,7 +99,7 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
             while let Some((key, value)) = records.next().await? {
                 migration.add(&key, &value)?;
             }
-            transfer.send_state(&origin, migration.finish())?;
+            transfer.send_state(&origin, migration.finish()?)?;
         }
         hand_out_input(transfer, &origin, saved, store).await?;
     }

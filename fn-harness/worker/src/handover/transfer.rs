@@ -24,6 +24,14 @@ pub(super) struct Origin {
     pub heirs: Vec<WorkerId>,
 }
 
+impl Origin {
+    /// The frame that tells an heir of its state, or of its input.
+    fn hand(&self, state: SavedState, is_input: bool) -> Frame {
+        let (PartitionId { task, index }, key_groups) = (self.partition, self.key_groups.clone());
+        Frame::State(Box::new(Handed { task, origin: index, key_groups, state, is_input }))
+    }
+}
+
 pub(super) struct Transfer<'a> {
     pub flow: &'a mut Dataflow,
     /// `None` in a job without a store.
@@ -50,19 +58,13 @@ impl<'a> Transfer<'a> {
 
     /// Gives the state of a partition to its heirs.
     pub fn send_state(&mut self, origin: &Origin, mut state: Tree) -> Result<(), JobError> {
-        let (PartitionId { task, index }, me) = (origin.partition, self.flow.share.me);
+        let me = self.flow.share.me;
         for &heir in origin.heirs.iter().filter(|&&heir| heir != me) {
-            let handed = Handed {
-                task,
-                origin: index,
-                key_groups: origin.key_groups.clone(),
-                state: state.save()?,
-                is_input: false,
-            };
+            let handed = origin.hand(state.save()?, false);
             for file in state.files().into_iter().filter(|file| !file.is_stored()) {
                 self.flow.peers.exchange.send_now(heir, Frame::File(file));
             }
-            self.flow.peers.exchange.send_now(heir, Frame::State(Box::new(handed)));
+            self.flow.peers.exchange.send_now(heir, handed);
         }
         if origin.heirs.contains(&me) {
             self.inherit(origin.partition, &origin.key_groups, &state);
@@ -91,9 +93,7 @@ impl<'a> Transfer<'a> {
 
     /// Has `heir` read a queue of a checkpoint from the store. All of it must be that worker's.
     pub fn refer_input(&mut self, origin: &Origin, state: SavedState, heir: WorkerId) {
-        let (PartitionId { task, index }, key_groups) = (origin.partition, origin.key_groups.clone());
-        let handed = Handed { task, origin: index, key_groups, state, is_input: true };
-        self.flow.peers.exchange.send_now(heir, Frame::State(Box::new(handed)));
+        self.flow.peers.exchange.send_now(heir, origin.hand(state, true));
     }
 
     /// Reads a queue of a checkpoint, and sends its items as [`Self::send_input`] does.

@@ -20,7 +20,7 @@ use sponge_proto::control::event::Kind;
 use sponge_proto::control::{Command, Deploy, Empty, Event, Failure, failure};
 use sponge_proto::fn_api::LogEntry;
 use sponge_sdk_host::HostConfig;
-use sponge_state::Space;
+use sponge_state::{Files, Space};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
@@ -42,6 +42,7 @@ const WAITING_LOG_LINES: usize = 10_000;
 pub(super) struct Session {
     worker: WorkerId,
     inboxes: Arc<Inboxes>,
+    files: Weak<Files>,
 
     pub functions: Option<FunctionHost>,
     /// Set when the first function has joined.
@@ -187,17 +188,7 @@ impl Machine {
                 Arc::new(outbox.log()),
             )
         };
-        let session = Arc::new(Session {
-            worker: WorkerId(deploy.worker),
-            inboxes: Arc::default(),
-
-            functions: pool.clone().map(host),
-            has_had_function: AtomicBool::new(false),
-            ended,
-        });
-        let mut sessions = self.sessions.lock();
-        sessions.retain(|_, session| session.strong_count() > 0);
-        sessions.insert(deploy.run.clone(), Arc::downgrade(&session));
+        let (functions, inboxes) = (pool.clone().map(host), Arc::<Inboxes>::default());
         let warnings = outbox.clone();
         let opened = deploy.store.as_deref().map(&config.open_store);
         let store = Arc::new(StateFiles::new(deploy.run.clone(), opened, dialer.clone()));
@@ -211,15 +202,28 @@ impl Machine {
             metrics: Arc::default(),
             warn: Arc::new(move |text| warnings.tell(Kind::Warning(text))),
             endpoint: Endpoint {
-                run: deploy.run,
-                worker: session.worker,
-                inboxes: session.inboxes.clone(),
+                run: deploy.run.clone(),
+                worker: WorkerId(deploy.worker),
+                inboxes: inboxes.clone(),
                 dialer: Some(dialer),
             },
             store: deploy.has_checkpoints.then_some(store),
+            predecessor: deploy.predecessor.and_then(|run| self.session(&run)?.files.upgrade()),
             log: None,
         };
-        Ok((Worker::new(setup), session))
+        let worker = Worker::new(setup);
+        let session = Arc::new(Session {
+            worker: WorkerId(deploy.worker),
+            inboxes,
+            files: worker.files(),
+            functions,
+            has_had_function: AtomicBool::new(false),
+            ended,
+        });
+        let mut sessions = self.sessions.lock();
+        sessions.retain(|_, session| session.strong_count() > 0);
+        sessions.insert(deploy.run, Arc::downgrade(&session));
+        Ok((worker, session))
     }
 }
 

@@ -24,9 +24,9 @@ const RELAY_FOR: Duration = Duration::from_secs(300);
 
 pub(super) struct StateFiles {
     run: String,
-    /// `None` for a folder of the service's machine.
+    /// `None` if this machine cannot open it.
     store: Option<Store>,
-    /// Set once the job's manifests were seen there. This machine's settings could name another server.
+    /// Set once it is known to be the service's.
     is_verified: OnceCell<()>,
     failed_at: Mutex<Option<Instant>>,
     dialer: Arc<dyn Dialer>,
@@ -53,7 +53,7 @@ impl StateFiles {
     ) -> Option<T> {
         let store = self.store.as_ref().filter(|_| self.failed_at.lock().is_none_or(|at| at.elapsed() > RELAY_FOR))?;
         let verified = async {
-            self.is_verified.get_or_try_init(|| async { store.latest().await.map(drop) }).await?;
+            self.is_verified.get_or_try_init(|| self.verify(store)).await?;
             request(store).await
         };
         let silent = || StoreError::Unavailable(format!("be reached at {}", store.describe("")));
@@ -62,6 +62,24 @@ impl StateFiles {
             *self.failed_at.lock() = Some(Instant::now());
         }
         answer.ok()
+    }
+
+    /// This machine's settings could name another server, and its folder could be a copy.
+    async fn verify(&self, store: &Store) -> Result<(), StoreError> {
+        store.latest().await?;
+        if store.is_local() {
+            let name = uuid::Uuid::new_v4().simple().to_string();
+            store.put_file(&name, Bytes::new()).await?;
+            let seen = self.get_through_service(&name).await;
+            store.remove_file(&name).await;
+            seen?;
+        }
+        Ok(())
+    }
+
+    async fn get_through_service(&self, name: &str) -> Result<Bytes, StoreError> {
+        let request = &self.request(name, Bytes::new());
+        Ok(self.through_service(|mut service| async move { service.get_state_file(request.clone()).await }).await?.data)
     }
 
     /// Tries for as long as the worker is in the job.
@@ -121,14 +139,10 @@ impl FileStore for StateFiles {
 
     fn get_file<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Bytes, StoreError>> {
         async move {
-            if let Some(content) = self.directly(|store| store.get_file(name)).await {
-                return Ok(content);
+            match self.directly(|store| store.get_file(name)).await {
+                Some(content) => Ok(content),
+                None => self.get_through_service(name).await,
             }
-            let request = &self.request(name, Bytes::new());
-            Ok(self
-                .through_service(|mut service| async move { service.get_state_file(request.clone()).await })
-                .await?
-                .data)
         }
         .boxed()
     }

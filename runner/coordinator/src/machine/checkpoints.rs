@@ -45,6 +45,11 @@ impl CheckpointSchedule {
         matches!(self.state, State::Idle)
     }
 
+    /// When the last has begun.
+    pub fn begun_at(&self) -> Instant {
+        self.begun_at
+    }
+
     pub fn is_writing(&self) -> bool {
         matches!(self.state, State::Writing)
     }

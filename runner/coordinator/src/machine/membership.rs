@@ -84,6 +84,11 @@ impl Membership {
         &self.assignment
     }
 
+    /// Before the first assignment.
+    pub fn prefer_owners(&mut self, owners: Vec<WorkerId>) {
+        self.assignment.owners = owners;
+    }
+
     /// Whether a worker wants to come or to go.
     pub fn wants_change(&self) -> bool {
         self.workers.values().any(|entry| entry.is_leaving == entry.standing.is_some())

@@ -33,8 +33,18 @@ const STOP_PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::f
 /// It stands still at least this long for a worker that leaves, which may have only two minutes.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(30);
 
-/// The checkpoint that prepares a pause leaves this much of its patience.
-const LEAST_SETTLING: Duration = Duration::from_secs(5);
+/// Before it stands still, a job takes checkpoints until one is this quick, but at most so many.
+const QUICK_CHECKPOINT: Duration = Duration::from_millis(500);
+const MOST_PREPARATIONS: usize = 4;
+
+/// How a job is to come to a stand.
+#[derive(Debug, Clone, Copy)]
+pub struct PauseTerms {
+    /// Whether it stops its sources at once. Otherwise it runs on until little is left to store.
+    pub is_urgent: bool,
+    /// This long after that, what is still on its way becomes a part of the checkpoint.
+    pub patience: Duration,
+}
 
 #[derive(Debug)]
 pub(crate) enum Input {
@@ -49,15 +59,14 @@ pub(crate) enum Input {
     Snapshot(WorkerId),
     Written,
 
-    /// The job is to checkpoint and stand still. What is on its way has until then to arrive.
-    Pause {
-        until: Instant,
-    },
+    /// The job is to checkpoint and stand still.
+    Pause(PauseTerms),
     Resume,
     Drain,
 }
 
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most are commands, and none is kept")]
 pub(crate) enum Action {
     Send(WorkerId, Command),
     /// Let a worker go.
@@ -84,16 +93,18 @@ enum Phase {
     /// The workers are taking their shares.
     Starting,
     Running,
-    /// The job runs on and takes a checkpoint, so that little is left to store or to send while it stands still.
+    /// The job runs on and takes checkpoints, so that little is left to store or to send while it stands still.
     Preparing {
-        has_begun: bool,
+        begun: usize,
     },
     /// Running steps end, so that workers can come or go.
     Stopping {
         until: Instant,
     },
     /// The four phases of a pause. First the sources stop, and what is on its way arrives.
-    Settling,
+    Settling {
+        until: Instant,
+    },
     Checkpointing {
         has_begun: bool,
     },
@@ -105,7 +116,7 @@ impl Phase {
     fn mode(self) -> Mode {
         match self {
             Self::Unstarted | Self::Starting | Self::Running | Self::Preparing { .. } => Mode::Running,
-            Self::Settling => Mode::Settling,
+            Self::Settling { .. } => Mode::Settling,
             _ => Mode::Stopped,
         }
     }
@@ -119,8 +130,8 @@ pub(crate) struct Coordinator {
     phase: Phase,
     epoch: u64,
     is_draining: bool,
-    /// Set while a pause is asked for, with the end of its patience.
-    pause: Option<Instant>,
+    /// Set while a pause is asked for.
+    pause: Option<PauseTerms>,
     /// Why the job has to go back to a checkpoint, and how often it has to the latest.
     loss: Option<String>,
     losses: usize,
@@ -160,6 +171,16 @@ impl Coordinator {
         self.membership.active()
     }
 
+    /// The worker of each key group.
+    pub fn owners(&self) -> &[WorkerId] {
+        &self.membership.assignment().owners
+    }
+
+    /// Has the job start with these, as far as the shares of its workers allow.
+    pub fn prefer_owners(&mut self, owners: Vec<WorkerId>) {
+        self.membership.prefer_owners(owners);
+    }
+
     pub fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.actions)
     }
@@ -184,12 +205,12 @@ impl Coordinator {
 
             Input::Finished(worker) => self.membership.on_finished(worker),
             Input::ProbeReply(worker, reply) => self.probe.on_reply(worker, reply, now),
-            Input::Pause { until } => self.pause = Some(until),
+            Input::Pause(terms) => self.pause = Some(terms),
             Input::Resume => {
                 self.pause = None;
                 if matches!(
                     self.phase,
-                    Phase::Settling | Phase::Checkpointing { .. } | Phase::Finalizing | Phase::Paused
+                    Phase::Settling { .. } | Phase::Checkpointing { .. } | Phase::Finalizing | Phase::Paused
                 ) {
                     self.enter(Phase::Running);
                 }
@@ -268,7 +289,7 @@ impl Coordinator {
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         let is_idle = self.checkpoints.as_ref().is_none_or(CheckpointSchedule::is_idle);
         let findings = self.probe.take_findings();
-        let settle_at = self.pause.map(|until| now + (until - now).saturating_sub(LEAST_SETTLING));
+
         match self.phase {
             Phase::Unstarted => self.start(),
             Phase::Starting if self.membership.standing() > Some(Standing::Starting) => {
@@ -282,19 +303,10 @@ impl Coordinator {
             _ if self.membership.standing() == Some(Standing::Finished) => {
                 self.actions.extend(is_idle.then_some(Action::End))
             }
-            Phase::Running if self.pause.is_some() => self.phase = Phase::Preparing { has_begun: false },
-            Phase::Stopping { .. } if self.pause.is_some() => self.enter(Phase::Settling),
-            Phase::Preparing { .. } if self.pause.is_none() && !self.membership.wants_change() => {
-                self.phase = Phase::Running
+            Phase::Running | Phase::Stopping { .. } if self.pause.is_some() => {
+                self.enter(Phase::Preparing { begun: 0 })
             }
-            Phase::Preparing { .. } if settle_at.is_some_and(|at| now >= at) => self.enter(Phase::Settling),
-            Phase::Preparing { .. } if !is_idle => return settle_at,
-            Phase::Preparing { has_begun: false } => {
-                self.begin_checkpoint(now);
-                self.phase = Phase::Preparing { has_begun: true };
-            }
-            Phase::Preparing { .. } if self.pause.is_some() => self.enter(Phase::Settling),
-            Phase::Preparing { .. } => self.enter(Phase::Stopping { until: now + self.stop_patience }),
+            Phase::Preparing { begun } => self.prepare(begun, now),
             Phase::Running => return self.run(now),
             Phase::Stopping { .. } if !self.membership.wants_change() => self.enter(Phase::Running),
             Phase::Stopping { .. } if is_idle && findings.is_some_and(|it| it.can_hand_over) => self.rescale(),
@@ -309,12 +321,12 @@ impl Coordinator {
                 }
                 return earliest([Some(until), self.send_probe(now)]);
             }
-            Phase::Settling
-                if self.pause.is_some_and(|until| now >= until) || findings.is_some_and(|it| it.is_settled) =>
-            {
+            Phase::Settling { until } if now >= until || findings.is_some_and(|it| it.is_settled) => {
                 self.enter(Phase::Checkpointing { has_begun: false });
             }
-            Phase::Settling => return earliest([self.pause, self.checkpoint_when_due(now), self.send_probe(now)]),
+            Phase::Settling { until } => {
+                return earliest([Some(until), self.checkpoint_when_due(now), self.send_probe(now)]);
+            }
             Phase::Checkpointing { has_begun: false } if is_idle => {
                 self.begin_checkpoint(now);
                 self.phase = Phase::Checkpointing { has_begun: true };
@@ -333,10 +345,30 @@ impl Coordinator {
     fn run(&mut self, now: Instant) -> Option<Instant> {
         let stop_at = self.membership.wants_change().then(|| self.stop_at.unwrap_or(now));
         if stop_at.is_some_and(|at| at <= now) {
-            self.phase = Phase::Preparing { has_begun: false };
+            self.phase = Phase::Preparing { begun: 0 };
             return None;
         }
         earliest([stop_at, self.checkpoint_when_due(now)])
+    }
+
+    /// Goes on with the preparation of a pause or a handover, for which so many checkpoints have `begun`.
+    fn prepare(&mut self, begun: usize, now: Instant) {
+        let is_prepared = self.checkpoints.as_ref().is_none_or(|checkpoints| {
+            let was_quick = begun > 0 && now - checkpoints.begun_at() <= QUICK_CHECKPOINT;
+            checkpoints.is_idle() && (was_quick || begun == MOST_PREPARATIONS)
+        });
+        match self.pause {
+            Some(terms) if terms.is_urgent || is_prepared => {
+                self.enter(Phase::Settling { until: now + terms.patience })
+            }
+            None if !self.membership.wants_change() => self.phase = Phase::Running,
+            None if is_prepared => self.enter(Phase::Stopping { until: now + self.stop_patience }),
+            _ if self.checkpoints.as_ref().is_some_and(CheckpointSchedule::is_idle) => {
+                self.begin_checkpoint(now);
+                self.phase = Phase::Preparing { begun: begun + 1 };
+            }
+            _ => {}
+        }
     }
 
     /// Starts all workers that want to stay from the latest checkpoint.

@@ -9,7 +9,7 @@ use sponge_proto::control::command::Kind as Command;
 use sponge_proto::control::{Mode, ProbeReply};
 use tokio::time::Instant;
 
-use super::{Action, CheckpointSchedule, Coordinator, Input, Membership};
+use super::{Action, CheckpointSchedule, Coordinator, Input, MOST_PREPARATIONS, Membership, PauseTerms};
 
 /// What the rest of the world knows of a job.
 #[derive(Default)]
@@ -99,9 +99,10 @@ fn whatever_happens_the_job_runs_on_the_workers_that_stay_and_checkpoints() {
                 4 if !staying.is_empty() && rng.bool() => {
                     Some(Input::Lost(staying.remove(rng.usize(..staying.len())), "lost".into()))
                 }
-                5 if !std::mem::replace(&mut has_pause, true) => {
-                    Some(Input::Pause { until: now + Duration::from_secs(rng.u64(..10)) })
-                }
+                5 if !std::mem::replace(&mut has_pause, true) => Some(Input::Pause(PauseTerms {
+                    is_urgent: rng.bool(),
+                    patience: Duration::from_secs(rng.u64(..10)),
+                })),
                 6 | u32::MAX if std::mem::take(&mut has_pause) => {
                     world.is_paused = false;
                     Some(Input::Resume)
@@ -123,6 +124,32 @@ fn whatever_happens_the_job_runs_on_the_workers_that_stay_and_checkpoints() {
         assert_eq!(world.running[1..], staying, "seed {seed}");
         assert!(world.stored > 0 && world.modes.values().all(|mode| *mode == Mode::Running), "seed {seed}");
     }
+}
+
+#[test]
+fn sources_stop_for_a_pause_only_after_a_quick_checkpoint_or_several_slow_ones() {
+    let checkpoints_before_stop = |is_urgent, seconds: &[u64]| {
+        let mut now = Instant::now();
+        let schedule = CheckpointSchedule::new(Duration::from_secs(1000), Duration::from_secs(1), now);
+        let mut coordinator = Coordinator::new(Membership::new(2, None), Some(schedule));
+        coordinator.poll(now).unwrap();
+        coordinator.on(Input::Running(WorkerId::EMBEDDED), now);
+        coordinator.on(Input::Pause(PauseTerms { is_urgent, patience: Duration::from_secs(10) }), now);
+        seconds.iter().position(|&took| {
+            coordinator.poll(now).unwrap();
+            let stops =
+                |it: &Action| matches!(it, Action::Send(_, Command::SetMode(to)) if to.mode() == Mode::Settling);
+            let has_stopped = coordinator.take_actions().iter().any(stops);
+            now += Duration::from_secs(took);
+            coordinator.on(Input::Snapshot(WorkerId::EMBEDDED), now);
+            coordinator.on(Input::Written, now);
+            has_stopped
+        })
+    };
+    assert_eq!(checkpoints_before_stop(true, &[30; 9]), Some(0));
+    assert_eq!(checkpoints_before_stop(false, &[0, 0]), Some(1));
+    assert_eq!(checkpoints_before_stop(false, &[30, 3, 0, 0]), Some(3));
+    assert_eq!(checkpoints_before_stop(false, &[30; 9]), Some(MOST_PREPARATIONS));
 }
 
 #[test]

@@ -83,7 +83,7 @@ pub async fn service(size: Size, store: Store, world: Shared) -> turmoil::Result
     let log = store.claim().await?;
     let (metrics, functions) = (Arc::new(Metrics::decode(log.latest().metrics.clone())?), Functions::new(None));
     (world.borrow_mut().metrics, world.borrow_mut().working_functions) = (metrics.clone(), 0);
-    let (log, pauses) = (Arc::new(log.into()), mpsc::unbounded_channel().1);
+    let (log, requests) = (Arc::new(log.into()), mpsc::unbounded_channel().1);
     let local = Job::local(
         job::plan(size.volume),
         Settings::for_slots(1),
@@ -91,7 +91,13 @@ pub async fn service(size: Size, store: Store, world: Shared) -> turmoil::Result
         Space::temporary(1 << 30)?,
     );
     let job = Job {
-        durability: size.checkpoint_interval.map(|interval| Durability { log, interval, pauses }),
+        durability: size.checkpoint_interval.map(|interval| Durability {
+            log,
+            interval,
+            requests,
+            placement: Default::default(),
+            predecessor: None,
+        }),
         functions: Some(functions.clone()),
         registry: Some(registry),
         // The service's one slot gets no keys while all workers are there.

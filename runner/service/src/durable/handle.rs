@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sponge_coordinator::{Durability, Metrics, Pause};
+use sponge_coordinator::{Durability, Metrics, PauseTerms, Placement, Request};
 use sponge_proto::job_api::job_state::Enum as State;
 use sponge_store::{Ending, Log, Store, StoreError};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::DropGuard;
 
@@ -38,15 +38,28 @@ pub struct StateHandle {
     /// Its folder, where a request fails without waiting for better times.
     pub folder: Store,
     pub log: Arc<tokio::sync::Mutex<Log>>,
-    pauses: mpsc::UnboundedSender<Pause>,
+    requests: mpsc::UnboundedSender<Request>,
+    placement: watch::Receiver<Placement>,
 }
 
 impl StateHandle {
     /// Also returns what the engine needs.
     pub fn new(Stored { store, entry, claim, log }: Stored, interval: Duration) -> (Self, Durability) {
-        let (folder, (pauses, paused)) = (log.store().clone(), mpsc::unbounded_channel());
-        let log = Arc::new(tokio::sync::Mutex::new(log));
-        (Self { store, entry, claim, folder, log: log.clone(), pauses }, Durability { log, interval, pauses: paused })
+        let (folder, log) = (log.store().clone(), Arc::new(tokio::sync::Mutex::new(log)));
+        let ((requests, requested), (place, placement)) =
+            (mpsc::unbounded_channel(), watch::channel(Placement::default()));
+        let durability =
+            Durability { log: log.clone(), interval, requests: requested, placement: place, predecessor: None };
+        (Self { store, entry, claim, folder, log, requests, placement }, durability)
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.placement.borrow().clone()
+    }
+
+    /// Has the next checkpoint store these state files again.
+    pub fn store_again(&self, files: Vec<String>) {
+        drop(self.requests.send(Request::StoreAgain(files)));
     }
 
     /// Has checkpoints wait for a store that is away, and calls `warn` now and then meanwhile.
@@ -63,8 +76,12 @@ impl StateHandle {
 
     /// Has the job checkpoint and stand still until the guard is dropped. `None` if it ends first.
     pub async fn pause(&self) -> Option<DropGuard> {
+        self.pause_on(PauseTerms { is_urgent: false, patience: SETTLE_WITHIN }).await
+    }
+
+    async fn pause_on(&self, terms: PauseTerms) -> Option<DropGuard> {
         let (reply, paused) = oneshot::channel();
-        self.pauses.send(Pause { patience: SETTLE_WITHIN, reply }).ok()?;
+        self.requests.send(Request::Pause(terms, reply)).ok()?;
         paused.await.ok()
     }
 
@@ -82,7 +99,7 @@ impl StateHandle {
         self.begin_to_stop();
         let last_checkpoint = async {
             let is_wanted = self.store.outlives_service() || self.must_resume(&*self.log.lock().await);
-            if is_wanted { self.pause().await } else { None }
+            if is_wanted { self.pause_on(PauseTerms { is_urgent: true, patience: SETTLE_WITHIN }).await } else { None }
         };
         timeout(LAST_WRITE_WITHIN, last_checkpoint).await.ok()?
     }

@@ -70,9 +70,16 @@ pub async fn recover(store: &JobStore) -> Result<Vec<Found>, StoreError> {
 async fn find(store: &JobStore, id: String, entry: Option<Entry>) -> Result<Option<Found>, StoreError> {
     let folder = store.folder_of(&id);
     let claim = store.claim(&id)?;
+    let is_listed = entry.is_some();
     let stored = |log| Stored { store: store.clone(), entry, claim, log };
     let (record, state) = match Record::read(&folder).await {
-        Err(StoreError::Missing(_)) => return Ok(None),
+        Err(StoreError::Missing(_)) => {
+            // A service was killed while it made or removed the folder.
+            if is_listed {
+                store.discard(&id).await;
+            }
+            return Ok(None);
+        }
         Err(error) => (Record::default(), Err(error)),
         Ok(record) => (record, take_over(&folder).await.map(|(manifest, log)| (manifest, log.map(stored)))),
     };

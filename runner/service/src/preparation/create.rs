@@ -7,22 +7,32 @@ use tonic::Status;
 
 use super::Preparation;
 use super::rerun::Rerun;
+use super::update::Update;
 use crate::durable::index::Entry;
 use crate::durable::location::JobStore;
 use crate::durable::origin::Origin;
 use crate::durable::record::Record;
 use crate::durable::{Stored, may_acknowledge};
-use crate::handover::{Predecessor, status};
+use crate::handover::{Predecessor, mend_files, state_handle_of, status};
 use crate::job::Job;
 
-/// Also returns what the job's user should know. `jobs` gives those of this service.
+/// A job that has its folder.
+pub struct Created {
+    pub stored: Stored,
+    /// What is left to do, if it updates another. Until then the folder is nothing.
+    pub update: Option<Update>,
+    /// What its user should know.
+    pub notices: Vec<String>,
+}
+
+/// `jobs` gives those of this service.
 pub async fn create(
     store: JobStore,
     id: &str,
-    preparation: &Preparation,
+    preparation: &mut Preparation,
     jobs: &(dyn Fn() -> Vec<Arc<Job>> + Sync),
-) -> Result<(Stored, Vec<String>), Status> {
-    let Preparation { submission, options, plan, .. } = preparation;
+) -> Result<Created, Status> {
+    let Preparation { submission, options, plan, .. } = &*preparation;
     let mut entry = (plan.is_stream() || may_acknowledge(submission)).then(|| Entry {
         origin: Origin::of(submission),
         address: store.address().map(Into::into),
@@ -44,8 +54,8 @@ pub async fn create(
         }
         fill(&store, id, preparation, earlier_run.or(preparation.predecessor.as_ref())).await
     };
-    let log = match filling.await {
-        Ok(log) => log,
+    let (log, record) = match filling.await {
+        Ok(filled) => filled,
         Err(error) => {
             store.discard(id).await;
             return Err(error);
@@ -54,16 +64,18 @@ pub async fn create(
     for obsolete in entry.iter().flat_map(|entry| &entry.replaces) {
         store.retire(obsolete).await;
     }
-    Ok((Stored { store, entry, claim, log }, rerun.map(|rerun| rerun.notices).unwrap_or_default()))
+    let update = record.zip(preparation.predecessor.take()).map(|(record, predecessor)| Update { predecessor, record });
+    let notices = rerun.map(|rerun| rerun.notices).unwrap_or_default();
+    Ok(Created { stored: Stored { store, entry, claim, log }, update, notices })
 }
 
-/// If the job updates another, that one is told to stop, but only once nothing can fail.
+/// If the job updates another, it has no state yet, and its record is returned and not written.
 async fn fill(
     store: &JobStore,
     id: &str,
     Preparation { submission, plan, offload, .. }: &Preparation,
     predecessor: Option<&Predecessor>,
-) -> Result<Log, Status> {
+) -> Result<(Log, Option<Record>), Status> {
     let folder = &store.folder_of(id);
     let running = predecessor.and_then(|predecessor| predecessor.running.as_ref());
     let mut record = Record::new(submission, offload.is_some(), running.map_or("", |job| &job.id));
@@ -72,20 +84,19 @@ async fn fill(
         record.store_files(plan, folder).await.map_err(status)?;
     }
 
-    if let Some(handle) = running.and_then(|job| job.state_handle.as_ref()) {
+    if let Some(job) = running {
+        let log = folder.begin(Manifest::default(), folder).await.map_err(status)?;
+        mend_files(job).await?;
         // Then only the files of its last checkpoint are left to take while it stands still.
+        let handle = state_handle_of(job)?;
         folder.take_objects(handle.log.lock().await.latest(), &handle.folder).await.map_err(status)?;
+        return Ok((log, Some(record)));
     }
-    let (manifest, paused) = match predecessor {
-        Some(predecessor) => predecessor.checkpoint().await?,
-        None => (Manifest::default(), None),
+    let manifest = match predecessor {
+        Some(predecessor) => predecessor.checkpoint().await?.0,
+        None => Manifest::default(),
     };
     let log = folder.begin(manifest, predecessor.map_or(folder, |it| &it.folder)).await.map_err(status)?;
     record.write(folder).await.map_err(status)?;
-    if let Some((job, paused)) = running.zip(paused) {
-        job.updated.cancel();
-        // It stands still until it is gone.
-        paused.disarm();
-    }
-    Ok(log)
+    Ok((log, None))
 }

@@ -2,6 +2,7 @@
 
 mod create;
 mod rerun;
+mod update;
 
 use std::time::Instant;
 
@@ -9,7 +10,8 @@ use sponge_plan::Plan;
 use tempfile::TempDir;
 use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::create::create;
+pub use self::create::{Created, create};
+pub use self::update::Update;
 use crate::handover::Predecessor;
 use crate::offload::Offload;
 use crate::options::JobOptions;
