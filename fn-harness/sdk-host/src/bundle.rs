@@ -77,7 +77,7 @@ impl Driver<'_> {
             }
         };
         let reply = if let Some(Response::ProcessBundle(reply)) = reply { reply } else { Default::default() };
-        deliver(&self.shared.routes.lock(), reply.elements.unwrap_or_default());
+        deliver(&self.shared.routes, reply.elements.unwrap_or_default()).await;
         let streams = self.route.function.sinks.len() + self.route.function.timer_families.len();
         drop(self.worker.unless_gone(self.route.ended.acquire_many(streams as u32)).await?);
         Ok(Outcome {

@@ -2,13 +2,33 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use sponge_plan::Function;
 use sponge_proto::fn_api::Elements;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
 
 use crate::{Event, StateAccess};
+
+/// While a bundle has this much output that has not been taken, its SDK's data stream is not read.
+const UNREAD_BYTES: usize = 4 << 20;
+/// But other bundles may share that stream, so no message waits longer.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// Output that counts as unread until it is dropped.
+struct Unread {
+    bytes: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 /// Where the server sends what belongs to a bundle.
 pub(crate) struct Route {
@@ -17,6 +37,8 @@ pub(crate) struct Route {
     pub state: Option<Arc<dyn StateAccess>>,
     /// Gains a permit for each output stream that ends.
     pub ended: Semaphore,
+    /// Has a permit for each byte of output that may be unread.
+    room: Arc<Semaphore>,
 }
 
 impl Route {
@@ -25,11 +47,19 @@ impl Route {
         events: mpsc::UnboundedSender<Event>,
         state: Option<Arc<dyn StateAccess>>,
     ) -> Self {
-        Self { function, events, state, ended: Semaphore::new(0) }
+        Self { function, events, state, ended: Semaphore::new(0), room: Semaphore::new(UNREAD_BYTES).into() }
     }
 
     pub fn report(&self, event: Event) {
         let _ = self.events.send(event);
+    }
+
+    async fn wait_for_room(&self, bytes: Bytes) -> Bytes {
+        let room = self.room.clone().acquire_many_owned(bytes.len().min(UNREAD_BYTES) as u32);
+        match timeout(LONGEST_WAIT, room).await {
+            Ok(Ok(_room)) => Bytes::from_owner(Unread { bytes, _room }),
+            _ => bytes,
+        }
     }
 
     fn output(&self, stream: Option<usize>, bytes: Bytes, is_last: bool, event: fn(usize, Bytes) -> Event) {
@@ -42,15 +72,17 @@ impl Route {
 }
 
 /// Hands output to the bundles that it belongs to. That of an abandoned bundle is dropped.
-pub(crate) fn deliver(routes: &HashMap<String, Arc<Route>>, elements: Elements) {
+pub(crate) async fn deliver(routes: &Mutex<HashMap<String, Arc<Route>>>, elements: Elements) {
+    let find = |bundle: &str| routes.lock().get(bundle).cloned();
     for data in elements.data {
-        if let Some(route) = routes.get(&data.instruction_id) {
+        if let Some(route) = find(&data.instruction_id) {
             let sink = route.function.sinks.iter().position(|sink| *sink == data.transform_id);
-            route.output(sink, data.data, data.is_last, |sink, bytes| Event::Data { sink, bytes });
+            let bytes = route.wait_for_room(data.data).await;
+            route.output(sink, bytes, data.is_last, |sink, bytes| Event::Data { sink, bytes });
         }
     }
     for timers in elements.timers {
-        if let Some(route) = routes.get(&timers.instruction_id) {
+        if let Some(route) = find(&timers.instruction_id) {
             let family = route.function.timer_families.iter().position(|(_, id)| *id == timers.timer_family_id);
             route.output(family, timers.timers, timers.is_last, |family, bytes| Event::Timers { family, bytes });
         }

@@ -80,11 +80,11 @@ impl Service {
 }
 
 /// Joins a stream in both directions to a worker, which lasts no longer than the stream.
-fn attach<In: Send + 'static, Out: Send + 'static>(
+fn attach<In: Send + 'static, Out: Send + 'static, Received: Future<Output = ()> + Send>(
     worker: &Arc<Worker>,
     outbound: &Outbound<Out>,
     mut inbound: Streaming<In>,
-    receive: impl Fn(&Worker, In) + Send + 'static,
+    receive: impl Fn(&Worker, In) -> Received + Send + 'static,
 ) -> Replies<Out> {
     let messages =
         outbound.claim().ok_or_else(|| Status::already_exists("the worker has opened this stream before"))?;
@@ -92,7 +92,7 @@ fn attach<In: Send + 'static, Out: Send + 'static>(
     let worker = worker.clone();
     tokio::spawn(async move {
         while let Ok(Some(message)) = inbound.message().await {
-            receive(&worker, message);
+            receive(&worker, message).await;
         }
         worker.give_up("The SDK process went away: it crashed, was killed or ran out of memory.".into());
     });
@@ -106,7 +106,10 @@ impl BeamFnControl for Service {
     async fn control(&self, request: Request<Streaming<api::InstructionResponse>>) -> Replies<api::InstructionRequest> {
         let worker = self.worker(&request)?;
         worker.connected.cancel();
-        attach(&worker, &worker.control, request.into_inner(), Worker::on_reply)
+        attach(&worker, &worker.control, request.into_inner(), |worker, reply| {
+            worker.on_reply(reply);
+            std::future::ready(())
+        })
     }
 
     async fn get_process_bundle_descriptor(
@@ -131,7 +134,8 @@ impl BeamFnData for Service {
     async fn data(&self, request: Request<Streaming<Elements>>) -> Replies<Elements> {
         let (worker, shared) = (self.worker(&request)?, self.0.clone());
         attach(&worker, &worker.data, request.into_inner(), move |_, elements| {
-            route::deliver(&shared.routes.lock(), elements)
+            let shared = shared.clone();
+            async move { route::deliver(&shared.routes, elements).await }
         })
     }
 }

@@ -1,5 +1,7 @@
 """Streams with a session or a timer for each of many keys, in Java, since Python is too slow."""
 
+import re
+
 from sponge_bench.common import java
 from sponge_bench.common.cluster import Cluster
 from sponge_bench.scale.outcome import Outcome, check
@@ -18,8 +20,9 @@ def _run(cluster: Cluster, kind: str, keys: int) -> Outcome:
     jars = [java.RUNNER, *java.libraries("runner")]
     command = java.command("sponge.scale.ManyKeys", jars, java.CLIENT_FLAGS)
     flags = [f"--jobEndpoint={cluster.endpoint}", f"--kind={kind}", f"--keys={keys}"]
-    lines = java.output_of([*command, *flags]).splitlines()
-    printed = {name: int(number) for name, number in map(str.split, lines)}
+    # The JVM prints its own warnings there too.
+    lines = re.findall(r"(?m)^(\w+) (\d+)$", java.output_of([*command, *flags]))
+    printed = {name: int(number) for name, number in lines}
     check("the number of results", printed.get("results", 0), keys)
     check("the sum of the results", printed.get("sum", 0), keys * (keys - 1) // 2)
     return Outcome(

@@ -54,18 +54,6 @@ impl MachineArgs {
     fn bytes(&self) -> usize {
         self.memory.unwrap_or_else(|| installed_memory().unwrap_or(USUAL_MEMORY) / 2)
     }
-
-    /// Batches are made on one thread and freed on another, and each of glibc's arenas keeps the most that it has ever
-    /// held. With its default of eight for each core, a process grows to three times its budget.
-    ///
-    /// Call this before any thread has started.
-    pub fn limit_arenas(&self) {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: this only sets a number.
-        unsafe {
-            libc::mallopt(libc::M_ARENA_MAX, (self.bytes() >> 30).clamp(1, self.slots()) as libc::c_int)
-        };
-    }
 }
 
 pub fn size(text: &str) -> Result<usize, &'static str> {

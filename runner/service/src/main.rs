@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod allocator;
 mod client;
 mod cloud;
 mod cluster;
@@ -115,14 +116,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     #[cfg(feature = "native")]
     sponge_sdk_host::provide_native(native::executor);
     match cli {
-        Cli::Serve(args) => {
-            args.resources.limit_arenas();
-            on_all_cores(serve::serve(*args))
-        }
-        Cli::Worker(args) => {
-            args.resources.limit_arenas();
-            on_all_cores(worker::worker(args))
-        }
+        Cli::Serve(args) => on_all_cores(serve::serve(*args)),
+        Cli::Worker(args) => on_all_cores(worker::worker(args)),
         Cli::Jobs(args) => on_all_cores(client::jobs::jobs(args)),
         Cli::Workers(args) => on_all_cores(client::workers::workers(args)),
         Cli::Tunnel(args) => on_all_cores(client::tunnel::tunnel(args)),
