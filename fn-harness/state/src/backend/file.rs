@@ -32,7 +32,7 @@ use crate::keys::{KeyRange, after_all_with, is_looked_up};
 use crate::memory::Space;
 
 /// A file is ended once it has this much. It is the unit that is stored and fetched.
-const FILE_BYTES: usize = 8 << 20;
+const FILE_BYTES: usize = 4 << 20;
 const LONG_KEY_BYTES: usize = 16 << 10;
 /// The bounds of a file's keys are cut to this length.
 const BOUND_BYTES: usize = 256;
