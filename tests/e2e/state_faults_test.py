@@ -110,6 +110,26 @@ def test_an_update_is_refused_if_a_file_is_bad_in_the_store_and_on_its_worker(se
     finish(successor(service, source, f"--savepoint_path=jobs/{old.result.job_id}"), source)
 
 
+def test_an_update_fetches_the_files_that_are_damaged_on_a_worker(service, tmp_path):
+    old, source = kept(service, tmp_path)
+    for path in service.folder.glob("**/spill-*/*"):
+        flip(path)
+    finish(successor(service, source, "--update"), source)
+    assert old.result.wait_until_finish() == "UPDATED"
+
+
+def test_a_job_that_has_lost_its_record_keeps_its_files(service, tmp_path):
+    run, source = kept(service, tmp_path)
+    service.stop(signal.SIGKILL)
+    record = service.store / "jobs" / run.result.job_id / "record"
+    record.rename(tmp_path / "record")
+    with DurableService(service.folder) as other:
+        assert f"{record} is missing" in other.logs(run.result.job_id)
+    (tmp_path / "record").rename(record)
+    service.start()
+    finish(run, source)
+
+
 def test_an_update_whose_sdk_cannot_start_leaves_the_old_job_running(service, tmp_path):
     old, source = kept(service, tmp_path)
     broken = tmp_path / "broken"

@@ -168,8 +168,9 @@ impl Log {
         self.append(Manifest { ending: Some(ending), ..rest }).await?;
         // Not before, since a stale writer whose draft is gone could publish a new one of the same name.
         self.store.remove_drafts(FOLDER).await;
-        if !keeps_state {
-            for folder in OBJECT_FOLDERS {
+        for folder in OBJECT_FOLDERS {
+            self.store.remove_drafts(folder).await;
+            if !keeps_state {
                 self.store.clear(folder).await;
             }
         }

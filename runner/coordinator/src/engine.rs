@@ -11,7 +11,7 @@ use sponge_proto::control;
 use sponge_proto::control::command::Kind as Command;
 use sponge_worker::{FunctionHost, Worker, WorkerSetup};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::driver::{Driver, Workers};
@@ -33,7 +33,7 @@ pub async fn run(job: Job) -> Result<(), JobError> {
 pub struct Engine {
     driver: Driver,
     recruiting: Recruiting,
-    start_by: Instant,
+
     /// The service's own, with the ends of its channels.
     worker: Worker,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -79,17 +79,18 @@ impl Engine {
         if let Some(placement) = placement {
             placement.send_modify(|it| (it.run, it.files) = (recruiting.endpoint().run, worker.files()));
         }
-        Ok(Self { driver, recruiting, start_by: Instant::now() + START_PATIENCE, worker, commands, events })
+        Ok(Self { driver, recruiting, worker, commands, events })
     }
 
-    /// Waits a while for the workers that were already connected, so that the job need not move state to them.
-    pub async fn gather(&mut self) -> Result<(), JobError> {
-        self.driver.gather(timeout_at(self.start_by, self.recruiting.gathered())).await
+    /// Waits until each worker that was already connected is ready, or has failed to become so.
+    pub async fn gather_all(&mut self) -> Result<(), JobError> {
+        self.driver.gather(self.recruiting.gathered()).await
     }
 
     /// Runs the job to its end, from its latest checkpoint.
     pub async fn run(mut self) -> Result<(), JobError> {
-        self.gather().await?;
+        // So that the job need not move state to them.
+        self.driver.gather(timeout(START_PATIENCE, self.recruiting.gathered())).await?;
         let Self { mut driver, recruiting: _recruiting, worker, commands, events, .. } = self;
         let serving = worker.serve(UnboundedReceiverStream::new(commands), |event| drop(events.send(event)));
         let ended = tokio::select! {

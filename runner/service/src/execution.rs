@@ -140,7 +140,7 @@ impl Standby {
     /// Waits until the job could process an element at once.
     pub async fn ready(&mut self) -> Result<(), String> {
         self.host.ready().await.map_err(|error| error.to_string())?;
-        self.engine.gather().await.map_err(|error| error.to_string())
+        self.engine.gather_all().await.map_err(|error| error.to_string())
     }
 
     /// Waits until the SDKs of a job that is not to run are gone.

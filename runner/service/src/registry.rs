@@ -1,6 +1,6 @@
 //! The preparations and jobs of a service.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,7 @@ use crate::limits::{Limits, exceeded};
 use crate::offload::Offload;
 use crate::options::{JobOptions, misspelt};
 use crate::planning::{plan, shorten};
-use crate::preparation::{Created, Preparation, Update};
+use crate::preparation::{Created, Neighbours, Preparation, Update};
 use crate::profiles::Remark;
 use crate::resources::Resources;
 use crate::submission::Submission;
@@ -46,6 +46,8 @@ pub struct Registry {
     places: Arc<Semaphore>,
     /// Oldest first.
     jobs: Mutex<Vec<Arc<Job>>>,
+    /// The ids of those that are about to be among them.
+    starting: Mutex<HashSet<String>>,
     running: TaskTracker,
     /// Suspends the jobs that have checkpoints, and cancels the others.
     pub closing: CancellationToken,
@@ -59,6 +61,7 @@ impl Registry {
             places,
             preparations: Mutex::default(),
             jobs: Mutex::default(),
+            starting: Mutex::default(),
             running: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
@@ -171,13 +174,27 @@ impl Registry {
     }
 
     /// Starts a prepared job. With checkpoints, the job is in the store by then.
-    pub async fn run(&self, preparation: &str) -> Result<Arc<Job>, Status> {
+    ///
+    /// An update that is `withdrawn` before the old job has been told to stop leaves that running.
+    pub async fn run(&self, preparation: &str, withdrawn: &CancellationToken) -> Result<Arc<Job>, Status> {
         // A service that closes meanwhile waits, so that it does not leave half a job in the store.
         let _starting = self.running.token();
         if self.closing.is_cancelled() {
             return Err(Status::unavailable("The service is shutting down."));
         }
-        let (id, mut preparation) = (format!("job-{}", Uuid::new_v4().simple()), self.take(preparation)?);
+        let (id, preparation) = (format!("job-{}", Uuid::new_v4().simple()), self.take(preparation)?);
+        self.starting.lock().insert(id.clone());
+        let started = self.launch(id.clone(), preparation, withdrawn).await;
+        self.starting.lock().remove(&id);
+        started
+    }
+
+    async fn launch(
+        &self,
+        id: String,
+        mut preparation: Preparation,
+        withdrawn: &CancellationToken,
+    ) -> Result<Arc<Job>, Status> {
         if !preparation.staged {
             let choices = preparation.plan.environments.iter_mut().flat_map(|each| &mut each.choices);
             choices.for_each(|choice| choice.dependencies.clear());
@@ -186,7 +203,7 @@ impl Registry {
         notices.extend(misspelt(&preparation.submission.options));
         let (run, execution) = self.assemble(id, preparation, None, stored);
         let job = match update {
-            Some(update) => self.start_in_place(update, run, execution).await?,
+            Some(update) => self.start_in_place(update, run, execution, withdrawn).await?,
             None => self.start(run, execution.stand_by()),
         };
         notices.into_iter().for_each(|text| job.warn(text));
@@ -211,7 +228,7 @@ impl Registry {
             Err(error) if !durable::may_acknowledge(submission) => return without(&error.to_string()),
             opened => opened.map_err(store_is_needed)?,
         };
-        let Created { stored, update, notices } = preparation::create(store, id, preparation, &|| self.jobs()).await?;
+        let Created { stored, update, notices } = preparation::create(store, id, preparation, self).await?;
         Ok((Some(stored), update, notices))
     }
 
@@ -251,9 +268,21 @@ impl Registry {
     }
 
     /// Starts a job in the place of another, which runs on until the new one's SDKs are up. If that fails, nothing is left of it.
-    async fn start_in_place(&self, update: Update, run: Run, execution: Execution) -> Result<Arc<Job>, Status> {
+    async fn start_in_place(
+        &self,
+        update: Update,
+        run: Run,
+        execution: Execution,
+        withdrawn: &CancellationToken,
+    ) -> Result<Arc<Job>, Status> {
         let handle = state_handle_of(&run.job)?;
-        match update.complete(execution, handle, &self.closing).await {
+        let called_off = async {
+            tokio::select! {
+                () = withdrawn.cancelled() => Status::cancelled("The client has gone."),
+                () = self.closing.cancelled() => Status::unavailable("The service is shutting down."),
+            }
+        };
+        match update.complete(execution, handle, called_off).await {
             Ok(standby) => Ok(self.start(run, async { Ok(standby) })),
             Err(refusal) => {
                 handle.store.discard(&run.job.id).await;
@@ -371,6 +400,16 @@ impl Registry {
         self.closing.cancel();
         self.running.close();
         self.running.wait().await;
+    }
+}
+
+impl Neighbours for Registry {
+    fn jobs(&self) -> Vec<Arc<Job>> {
+        self.jobs()
+    }
+
+    fn is_starting(&self, id: &str) -> bool {
+        self.starting.lock().contains(id)
     }
 }
 

@@ -10,6 +10,7 @@ use sponge_proto::job_api::job_service_server::JobService;
 use sponge_proto::job_api::{self as api};
 use sponge_proto::pipeline::ApiServiceDescriptor;
 use sponge_sdk_host::Secrets;
+use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status};
 
@@ -56,8 +57,10 @@ impl JobService for Api {
 
     async fn run(&self, request: Request<api::RunJobRequest>) -> Reply<api::RunJobResponse> {
         // In a task of its own, so that a client that leaves cannot leave a job half made.
-        let registry = self.0.clone();
-        let started = tokio::spawn(async move { registry.run(&request.get_ref().preparation_id).await }).await;
+        let (registry, withdrawn) = (self.0.clone(), CancellationToken::new());
+        let _withdraws = withdrawn.clone().drop_guard();
+        let started =
+            tokio::spawn(async move { registry.run(&request.get_ref().preparation_id, &withdrawn).await }).await;
         let job = started.map_err(|panic| Status::internal(panic.to_string()))??;
         let mut response = Response::new(api::RunJobResponse { job_id: job.id.clone() });
         if job.state_handle.as_ref().is_some_and(|handle| handle.store.outlives_service()) {

@@ -142,7 +142,8 @@ impl Files {
         let link = |theirs: Arc<StateFile>| {
             let checksum = theirs.table.get().filter(|_| theirs.is_stored())?.checksum();
             let ours = self.register(theirs.describe(), Space::serial(), Some(remote.clone()));
-            // One that cannot be linked is fetched.
+            // One that is damaged, or cannot be linked, is fetched.
+            theirs.content().ok()?;
             std::fs::hard_link(other.path(theirs.id), self.path(ours.id)).ok()?;
             ours.table.set(ours.open(checksum).ok()?).ok()?;
             Some(ours)

@@ -33,9 +33,11 @@ const STOP_PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::f
 /// It stands still at least this long for a worker that leaves, which may have only two minutes.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Before it stands still, a job takes checkpoints until one is this quick, but at most so many.
+/// Before it stands still, a job takes checkpoints until one is this quick, but at most so many. Only the first begins
+/// later than the patience.
 const QUICK_CHECKPOINT: Duration = Duration::from_millis(500);
 const MOST_PREPARATIONS: usize = 4;
+const PREPARING_PATIENCE: Duration = Duration::from_secs(20);
 
 /// How a job is to come to a stand.
 #[derive(Debug, Clone, Copy)]
@@ -96,6 +98,7 @@ enum Phase {
     /// The job runs on and takes checkpoints, so that little is left to store or to send while it stands still.
     Preparing {
         begun: usize,
+        since: Instant,
     },
     /// Running steps end, so that workers can come or go.
     Stopping {
@@ -304,9 +307,9 @@ impl Coordinator {
                 self.actions.extend(is_idle.then_some(Action::End))
             }
             Phase::Running | Phase::Stopping { .. } if self.pause.is_some() => {
-                self.enter(Phase::Preparing { begun: 0 })
+                self.enter(Phase::Preparing { begun: 0, since: now })
             }
-            Phase::Preparing { begun } => self.prepare(begun, now),
+            Phase::Preparing { begun, since } => self.prepare(begun, since, now),
             Phase::Running => return self.run(now),
             Phase::Stopping { .. } if !self.membership.wants_change() => self.enter(Phase::Running),
             Phase::Stopping { .. } if is_idle && findings.is_some_and(|it| it.can_hand_over) => self.rescale(),
@@ -345,17 +348,18 @@ impl Coordinator {
     fn run(&mut self, now: Instant) -> Option<Instant> {
         let stop_at = self.membership.wants_change().then(|| self.stop_at.unwrap_or(now));
         if stop_at.is_some_and(|at| at <= now) {
-            self.phase = Phase::Preparing { begun: 0 };
+            self.phase = Phase::Preparing { begun: 0, since: now };
             return None;
         }
         earliest([stop_at, self.checkpoint_when_due(now)])
     }
 
     /// Goes on with the preparation of a pause or a handover, for which so many checkpoints have `begun`.
-    fn prepare(&mut self, begun: usize, now: Instant) {
+    fn prepare(&mut self, begun: usize, since: Instant, now: Instant) {
         let is_prepared = self.checkpoints.as_ref().is_none_or(|checkpoints| {
-            let was_quick = begun > 0 && now - checkpoints.begun_at() <= QUICK_CHECKPOINT;
-            checkpoints.is_idle() && (was_quick || begun == MOST_PREPARATIONS)
+            let was_quick = now - checkpoints.begun_at() <= QUICK_CHECKPOINT;
+            let has_tried_enough = begun == MOST_PREPARATIONS || now - since > PREPARING_PATIENCE;
+            checkpoints.is_idle() && begun > 0 && (was_quick || has_tried_enough)
         });
         match self.pause {
             Some(terms) if terms.is_urgent || is_prepared => {
@@ -365,7 +369,7 @@ impl Coordinator {
             None if is_prepared => self.enter(Phase::Stopping { until: now + self.stop_patience }),
             _ if self.checkpoints.as_ref().is_some_and(CheckpointSchedule::is_idle) => {
                 self.begin_checkpoint(now);
-                self.phase = Phase::Preparing { begun: begun + 1 };
+                self.phase = Phase::Preparing { begun: begun + 1, since };
             }
             _ => {}
         }

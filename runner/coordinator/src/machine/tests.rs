@@ -148,8 +148,9 @@ fn sources_stop_for_a_pause_only_after_a_quick_checkpoint_or_several_slow_ones()
     };
     assert_eq!(checkpoints_before_stop(true, &[30; 9]), Some(0));
     assert_eq!(checkpoints_before_stop(false, &[0, 0]), Some(1));
-    assert_eq!(checkpoints_before_stop(false, &[30, 3, 0, 0]), Some(3));
-    assert_eq!(checkpoints_before_stop(false, &[30; 9]), Some(MOST_PREPARATIONS));
+    assert_eq!(checkpoints_before_stop(false, &[10, 3, 0, 0]), Some(3));
+    assert_eq!(checkpoints_before_stop(false, &[1; 9]), Some(MOST_PREPARATIONS));
+    assert_eq!(checkpoints_before_stop(false, &[30; 9]), Some(1));
 }
 
 #[test]

@@ -15,6 +15,8 @@ use super::{JOBS, Stored};
 use crate::submission::Submission;
 
 const READ_AT_ONCE: usize = 16;
+/// An update writes an empty one, and then that of the old job.
+const MANIFESTS_BEFORE_RECORD: u64 = 2;
 
 /// A job in the store.
 pub struct Found {
@@ -73,7 +75,7 @@ async fn find(store: &JobStore, id: String, entry: Option<Entry>) -> Result<Opti
     let is_listed = entry.is_some();
     let stored = |log| Stored { store: store.clone(), entry, claim, log };
     let (record, state) = match Record::read(&folder).await {
-        Err(StoreError::Missing(_)) => {
+        Err(StoreError::Missing(_)) if !has_run(&folder).await => {
             // A service was killed while it made or removed the folder.
             if is_listed {
                 store.discard(&id).await;
@@ -86,6 +88,14 @@ async fn find(store: &JobStore, id: String, entry: Option<Entry>) -> Result<Opti
     match state {
         Err(error @ StoreError::Unavailable(_)) => Err(error),
         state => Ok(Some(Found { id, record, state })),
+    }
+}
+
+/// Whether a folder without a record may be that of a job which is not over, and has lost it.
+async fn has_run(folder: &Store) -> bool {
+    match folder.latest().await {
+        Ok((number, manifest)) => number > MANIFESTS_BEFORE_RECORD && manifest.ending.is_none(),
+        Err(error) => !matches!(error, StoreError::Missing(_)),
     }
 }
 

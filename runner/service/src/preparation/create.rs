@@ -1,20 +1,17 @@
 //! Gives a new job its place in the store.
 
-use std::sync::Arc;
-
 use sponge_store::{Log, Manifest};
 use tonic::Status;
 
-use super::Preparation;
 use super::rerun::Rerun;
 use super::update::Update;
+use super::{Neighbours, Preparation};
 use crate::durable::index::Entry;
 use crate::durable::location::JobStore;
 use crate::durable::origin::Origin;
 use crate::durable::record::Record;
 use crate::durable::{Stored, may_acknowledge};
 use crate::handover::{Predecessor, mend_files, state_handle_of, status};
-use crate::job::Job;
 
 /// A job that has its folder.
 pub struct Created {
@@ -25,12 +22,11 @@ pub struct Created {
     pub notices: Vec<String>,
 }
 
-/// `jobs` gives those of this service.
 pub async fn create(
     store: JobStore,
     id: &str,
     preparation: &mut Preparation,
-    jobs: &(dyn Fn() -> Vec<Arc<Job>> + Sync),
+    neighbours: &dyn Neighbours,
 ) -> Result<Created, Status> {
     let Preparation { submission, options, plan, .. } = &*preparation;
     let mut entry = (plan.is_stream() || may_acknowledge(submission)).then(|| Entry {
@@ -42,7 +38,7 @@ pub async fn create(
     });
     let mut rerun = None;
     if let Some(entry) = entry.as_mut().filter(|_| !options.update) {
-        let found = rerun.insert(Rerun::find(&store, preparation, &entry.origin, jobs).await?);
+        let found = rerun.insert(Rerun::find(&store, preparation, &entry.origin, neighbours).await?);
         entry.replaces.clone_from(&found.replaces);
     }
     let earlier_run = rerun.as_ref().and_then(|rerun| rerun.predecessor.as_ref());

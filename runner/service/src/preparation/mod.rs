@@ -4,6 +4,7 @@ mod create;
 mod rerun;
 mod update;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use sponge_plan::Plan;
@@ -13,10 +14,20 @@ use tokio::sync::OwnedSemaphorePermit;
 pub use self::create::{Created, create};
 pub use self::update::Update;
 use crate::handover::Predecessor;
+use crate::job::Job;
 use crate::offload::Offload;
 use crate::options::JobOptions;
 use crate::profiles::Remark;
 use crate::submission::Submission;
+
+/// The jobs of this service, as one that is about to start has to know them.
+pub trait Neighbours: Sync {
+    /// Those that have started.
+    fn jobs(&self) -> Vec<Arc<Job>>;
+
+    /// Whether this one is on its way to that. The store may list it already.
+    fn is_starting(&self, id: &str) -> bool;
+}
 
 /// A planned job that waits for its artifacts and for `Run`.
 pub struct Preparation {

@@ -12,7 +12,7 @@ use sponge_store::Manifest;
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
-use super::Preparation;
+use super::{Neighbours, Preparation};
 use crate::durable::index::Listed;
 use crate::durable::location::{Activity, IndexLock, JobStore};
 use crate::durable::origin::{Kinship, Origin};
@@ -40,8 +40,7 @@ struct Search<'a> {
     store: &'a JobStore,
     preparation: &'a Preparation,
     origin: &'a Origin,
-    /// The jobs of this service.
-    jobs: &'a (dyn Fn() -> Vec<Arc<Job>> + Sync),
+    neighbours: &'a dyn Neighbours,
 }
 
 impl Rerun {
@@ -49,12 +48,13 @@ impl Rerun {
         store: &JobStore,
         preparation: &Preparation,
         origin: &Origin,
-        jobs: &(dyn Fn() -> Vec<Arc<Job>> + Sync),
+        neighbours: &dyn Neighbours,
     ) -> Result<Self, Status> {
-        let (search, deadline) = (Search { store, preparation, origin, jobs }, Instant::now() + STOP_WITHIN);
+        let (search, deadline) = (Search { store, preparation, origin, neighbours }, Instant::now() + STOP_WITHIN);
         loop {
             let lock = store.lock_index().await.map_err(status)?;
-            let listed = store.survey(&lock).await.map_err(status)?;
+            let mut listed = store.survey(&lock).await.map_err(status)?;
+            listed.retain(|job| !neighbours.is_starting(&job.id));
             let Some(stopping) = search.stop_earlier_runs(&listed).await? else {
                 return search.choose(&listed, lock).await;
             };
@@ -70,7 +70,7 @@ impl Rerun {
 
 impl Search<'_> {
     fn running_here(&self, id: &str) -> Option<Arc<Job>> {
-        (self.jobs)().into_iter().find(|job| job.id == id && !job.has_ended())
+        self.neighbours.jobs().into_iter().find(|job| job.id == id && !job.has_ended())
     }
 
     fn is_same(&self, earlier: &Listed) -> bool {

@@ -1,6 +1,7 @@
 //! The moment at which a job takes over from the one that it updates.
 
-use tokio_util::sync::CancellationToken;
+use sponge_store::Manifest;
+use tokio_util::sync::DropGuard;
 use tonic::Status;
 
 use crate::durable::StateHandle;
@@ -22,7 +23,7 @@ impl Update {
         self,
         mut execution: Execution,
         new: &StateHandle,
-        closing: &CancellationToken,
+        called_off: impl Future<Output = Status>,
     ) -> Result<Standby, Status> {
         if let Some(durability) = &mut execution.durability {
             let old = self.predecessor.running.as_ref().and_then(|old| old.state_handle.as_ref());
@@ -34,10 +35,19 @@ impl Update {
             Status::failed_precondition(shorten(format!("The new job cannot start, so the old one runs on. {cause}")))
         };
         let mut standby = execution.stand_by().await.map_err(|error| unable(error.to_string()))?;
-        let taken = match closing.run_until_cancelled(standby.ready()).await {
-            Some(Ok(())) => self.take_state(new).await,
-            Some(Err(cause)) => Err(unable(cause)),
-            None => Err(Status::unavailable("The service is shutting down.")),
+        let pausing = async {
+            standby.ready().await.map_err(unable)?;
+            self.predecessor.checkpoint().await
+        };
+        let paused = tokio::select! {
+            biased;
+            refusal = called_off => Err(refusal),
+            Some(refusal) = self.end_of_old_job() => Err(refusal),
+            paused = pausing => paused,
+        };
+        let taken = match paused {
+            Ok((manifest, paused)) => self.take_state(new, manifest, paused).await,
+            Err(refusal) => Err(refusal),
         };
         if let Err(refusal) = taken {
             standby.dismiss().await;
@@ -46,9 +56,17 @@ impl Update {
         Ok(standby)
     }
 
+    async fn end_of_old_job(&self) -> Option<Status> {
+        let old = self.predecessor.running.as_ref()?;
+        tokio::select! {
+            () = old.cancel.cancelled() => {}
+            () = old.updated.cancelled() => {}
+        }
+        Some(Status::failed_precondition(format!("{} has ended.", old.id)))
+    }
+
     /// The old job is told to stop only once nothing can fail.
-    async fn take_state(self, new: &StateHandle) -> Result<(), Status> {
-        let (manifest, paused) = self.predecessor.checkpoint().await?;
+    async fn take_state(self, new: &StateHandle, manifest: Manifest, paused: Option<DropGuard>) -> Result<(), Status> {
         new.log.lock().await.take_over(manifest, &self.predecessor.folder).await.map_err(status)?;
         self.record.write(&new.folder).await.map_err(status)?;
         if let Some((old, paused)) = self.predecessor.running.zip(paused) {
