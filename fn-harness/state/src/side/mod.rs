@@ -36,6 +36,13 @@ struct Contents {
     was_read: bool,
 }
 
+impl Contents {
+    /// Lets go of its snapshot, unless a reader has that. It keeps the memtables and the files of its time.
+    fn release(&mut self) {
+        self.snapshot.take_if(|snapshot| Arc::strong_count(snapshot) == 1);
+    }
+}
+
 struct Inner {
     windows: BTreeMap<Window, Contents>,
     spelled: HashMap<Vec<u8>, Window>,
@@ -172,10 +179,7 @@ impl SideInput {
             }
         }
         if self.files.space().is_short() {
-            // Each keeps the memtables and the files of its time.
-            for contents in inner.windows.values_mut() {
-                contents.snapshot.take_if(|snapshot| Arc::strong_count(snapshot) == 1);
-            }
+            inner.windows.values_mut().for_each(Contents::release);
         }
     }
 
@@ -238,6 +242,8 @@ impl SideInput {
             spellings(&window).iter().for_each(|spelling| drop(inner.spelled.remove(spelling)));
             inner.expired.push(window);
         }
+        let kept = inner.windows.iter_mut().take_while(|(window, _)| window.max_timestamp() < expiry_time);
+        kept.for_each(|(_, contents)| contents.release());
     }
 
     /// Moves its watermark, unless that is further already.
@@ -298,6 +304,19 @@ mod tests {
     use super::*;
     use crate::backend::Tree;
     use crate::memory::Space;
+
+    #[test]
+    fn a_window_that_is_kept_for_late_elements_holds_on_to_no_snapshot() {
+        let files = Files::new(Space::temporary(1 << 30).unwrap());
+        let side = SideInput::new(Strategy::default(), WindowCodec::Interval, false, &files);
+        let windows = [10, 20].map(|end| Window::Interval { end, start: 0 });
+        side.on_mapped(&windows[0], &windows[0]);
+        side.publish(windows.iter().map(|window| (window.clone(), 0)).collect());
+        let snapshots = windows.each_ref().map(|it| Arc::downgrade(&side.snapshot(&spellings(it)[0])));
+        side.expire(15);
+        assert_eq!(snapshots.map(|it| it.strong_count()), [0, 1]);
+        assert!(!side.has_dropped(&windows[0]));
+    }
 
     #[test]
     fn its_checkpoints_add_up_to_its_contents() {
