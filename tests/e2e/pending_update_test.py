@@ -4,11 +4,10 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from apache_beam.options.pipeline_options import PortableOptions
 
 from beam_sponge.program import find_program
 from kit.jobs import checkpoint
-from kit.kept_state import finish, keep, kept, successor
+from kit.kept_state import finish, kept, successor, update_with_sdk
 from kit.services import DurableService
 from kit.waiting import wait_for
 
@@ -21,15 +20,10 @@ def service(tmp_path):
 
 def held_update(endpoint, source, folder):
     """Its SDK starts once `folder` has a file `go`."""
-    command = folder / "sdk"
     wait = f"touch {folder}/asked; until [ -e {folder}/go ]; do sleep 0.1; done"
-    command.write_text(f'#!/bin/sh\n{wait}\nexec {find_program()} "$@"\n')
-    command.chmod(0o755)
     service = DurableService(None)
     service.endpoint = endpoint
-    pipeline = service.pipeline("--streaming", "--job_name=keeper", "--update")
-    pipeline.options.view_as(PortableOptions).environment_options = [f"process_command={command}"]
-    return service.run(keep(pipeline, source))
+    return update_with_sdk(service, source, folder, f'{wait}\nexec {find_program()} "$@"')
 
 
 def test_it_is_withdrawn_when_its_client_goes(service, tmp_path):

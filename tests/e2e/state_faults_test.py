@@ -7,12 +7,11 @@ import signal
 import subprocess
 
 import pytest
-from apache_beam.options.pipeline_options import PortableOptions
 
 from beam_sponge import JobError
 from kit.cluster import RELAYED, Cluster, settle
 from kit.jobs import checkpoint
-from kit.kept_state import finish, keep, kept, successor
+from kit.kept_state import finish, kept, successor, update_with_sdk
 from kit.programs import program
 from kit.services import DurableService
 
@@ -132,14 +131,8 @@ def test_a_job_that_has_lost_its_record_keeps_its_files(service, tmp_path):
 
 def test_an_update_whose_sdk_cannot_start_leaves_the_old_job_running(service, tmp_path):
     old, source = kept(service, tmp_path)
-    broken = tmp_path / "broken"
-    broken.write_text("#!/bin/sh\nexit 7\n")
-    broken.chmod(0o755)
-    pipeline = service.pipeline("--streaming", "--job_name=keeper", "--update")
-    pipeline.options.view_as(PortableOptions).environment_options = [f"process_command={broken}"]
-    keep(pipeline, source)
     with pytest.raises(RuntimeError, match="the old one runs on"):
-        pipeline.run()
+        update_with_sdk(service, source, tmp_path, "exit 7")
     assert [path.name for path in service.store.glob("jobs/*")] == [old.result.job_id]
     checkpoint(old)
     finish(old, source)

@@ -1,6 +1,7 @@
 """A stream with enough state to need files, which changes none of it once that is filled."""
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import PortableOptions
 from apache_beam.transforms import userstate
 
 from kit.jobs import checkpoint, gauge
@@ -35,6 +36,16 @@ def keep(pipeline, source):
 def successor(service, source, *flags):
     """Runs the stream of `kept`, with flags that may give it that one's state."""
     return service.run(keep(service.pipeline("--streaming", "--job_name=keeper", *flags), source))
+
+
+def update_with_sdk(service, source, folder, script):
+    """Updates the stream of `kept`, with a shell script as the command that starts its SDK."""
+    command = folder / "sdk"
+    command.write_text(f"#!/bin/sh\n{script}\n")
+    command.chmod(0o755)
+    pipeline = service.pipeline("--streaming", "--job_name=keeper", "--update")
+    pipeline.options.view_as(PortableOptions).environment_options = [f"process_command={command}"]
+    return service.run(keep(pipeline, source))
 
 
 def kept(service, folder, *flags):

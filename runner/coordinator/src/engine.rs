@@ -33,7 +33,6 @@ pub async fn run(job: Job) -> Result<(), JobError> {
 pub struct Engine {
     driver: Driver,
     recruiting: Recruiting,
-
     /// The service's own, with the ends of its channels.
     worker: Worker,
     commands: mpsc::UnboundedReceiver<Command>,

@@ -48,11 +48,7 @@ impl MachineArgs {
     }
 
     pub fn memory(&self) -> Arc<Memory> {
-        Memory::new(self.bytes())
-    }
-
-    fn bytes(&self) -> usize {
-        self.memory.unwrap_or_else(|| installed_memory().unwrap_or(USUAL_MEMORY) / 2)
+        Memory::new(self.memory.unwrap_or_else(|| installed_memory().unwrap_or(USUAL_MEMORY) / 2))
     }
 }
 
