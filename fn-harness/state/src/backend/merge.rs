@@ -1,5 +1,5 @@
-//! Compaction. The newest runs are merged once they are as large as one before them, so that both their number and the
-//! work for each record grow with the logarithm of the state.
+//! Compaction, in tiers of size. The newest runs are merged once they are a few times as large as one before them, so
+//! that both their number and the work for each record grow with the logarithm of the state.
 
 use std::sync::Arc;
 
@@ -11,6 +11,12 @@ use crate::error::StateError;
 use crate::key_groups::KeyGroups;
 use crate::memory::Space;
 
+/// A run is merged once those after it are this many times as large. It is just under three, so that four runs of about
+/// the same size make one.
+const GROWTH: f64 = 2.5;
+/// The same for a tree's oldest run. What newer ones have replaced in it takes room until then.
+const GROWTH_OF_OLDEST: f64 = 1.0;
+
 /// The merge of some neighbouring runs of a tree.
 pub(super) struct Merge {
     files: Arc<Files>,
@@ -21,10 +27,13 @@ pub(super) struct Merge {
     id: u64,
 }
 
-/// Whether the `newer` runs have as much of the key groups of `oldest` as it has itself.
-fn is_outgrown(oldest: &Run, newer: &[Run], fan_in: usize) -> bool {
-    let sizes = Vec::from_iter(newer.iter().map(|run| run.bytes_of(&oldest.groups)).filter(|bytes| *bytes > 0));
-    sizes.len() + 1 >= fan_in && sizes.into_iter().fold(0, u64::saturating_add) >= oldest.bytes_of(&oldest.groups)
+/// Whether the runs after the `first` have outgrown it, in its own key groups.
+fn is_outgrown(tree: &Tree, first: usize) -> bool {
+    let (older, newer) = (&tree.runs[first], &tree.runs[first + 1..]);
+    let sizes = Vec::from_iter(newer.iter().map(|run| run.bytes_of(&older.groups)).filter(|bytes| *bytes > 0));
+    let growth = if first == 0 { GROWTH_OF_OLDEST } else { GROWTH };
+    let newer_bytes: f64 = sizes.iter().map(|&bytes| bytes as f64).sum();
+    sizes.len() + 1 >= tree.fan_in && newer_bytes >= growth * older.bytes_of(&older.groups) as f64
 }
 
 impl Merge {
@@ -33,7 +42,7 @@ impl Merge {
         let runs = &tree.runs;
         let idle = runs.iter().rposition(|run| run.merging.is_some()).map_or(0, |last| last + 1);
         let mut candidates = idle..(runs.len() + 1).saturating_sub(tree.fan_in);
-        let first = candidates.find(|&first| is_outgrown(&runs[first], &runs[first + 1..], tree.fan_in))?;
+        let first = candidates.find(|&first| is_outgrown(tree, first))?;
         // The store keeps a file only while a checkpoint lists it, which may not be for as long as the merge takes.
         if !runs[first..].iter().all(|run| run.files().iter().all(|file| file.is_here())) {
             return None;
