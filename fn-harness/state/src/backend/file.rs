@@ -230,6 +230,13 @@ impl StateFile {
         self.table.get_or_try_init(download).await.map(drop)
     }
 
+    /// The same, and waits for the disk. Gigabytes of unwritten pages would hold up every other write to that.
+    pub async fn prefetch(&self) -> Result<(), StateError> {
+        self.fetch().await?;
+        let synced = blocking(|| std::fs::File::open(self.files.path(self.id))?.sync_data());
+        synced.map_err(|error| self.files.space.error(error))
+    }
+
     fn write_and_open(&self, content: &[u8]) -> Result<Table, StateError> {
         blocking(|| std::fs::write(self.files.path(self.id), content))
             .map_err(|error| self.files.space.error(error))?;

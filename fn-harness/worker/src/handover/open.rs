@@ -7,6 +7,7 @@ use sponge_operator::JobError;
 use sponge_state::{StateError, StateFile, blocking};
 use sponge_store::StoreError;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
 use crate::flow::{Dataflow, PartitionId};
 
@@ -42,11 +43,14 @@ pub(crate) async fn open_partitions(flow: &mut Dataflow) -> Result<(), JobError>
         let warn = flow.job.warn.clone();
         flow.fetching.spawn(async move {
             for file in wanted.into_iter().filter_map(|file| file.upgrade()) {
-                match file.fetch().await {
+                let started = Instant::now();
+                match file.prefetch().await {
                     // One that is missing may be in no checkpoint any longer. The coordinator looks for the others.
                     Ok(()) | Err(StateError::Store(StoreError::Missing(_))) => {}
                     Err(error) => warn(format!("The job will fail when it needs this part of its state. {error}")),
                 }
+                // It leaves the disk and the network to the job for half of the time.
+                sleep(started.elapsed()).await;
             }
         });
     }
