@@ -33,6 +33,12 @@ def pytest_configure(config):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _share_with_functions(tmp_path_factory):
+    """Tests and their workers tell each other things in files."""
+    os.environ["SPONGE_CLOUD_SHARE"] = str(tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture(scope="session")
 def service_with_slots():
     with contextlib.ExitStack() as services:

@@ -24,7 +24,11 @@ pub(super) fn harness(staged: &[Staged]) -> Result<Command> {
     let mut java = Command::new(java_program());
     // The throughput collector suits a harness. Left to aim at 1 % of the time, it takes gigabytes for garbage alone.
     java.args(["-XX:+UseParallelGC", "-XX:GCTimeRatio=24", "-XX:+ExitOnOutOfMemoryError"]);
-    java.args(young_limit().map(|bytes| format!("-XX:MaxNewSize={bytes}")));
+    // A sandbox of the local cloud sees all of its machine's memory.
+    match std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE") {
+        Ok(megabytes) => java.arg(format!("-XX:MaxRAM={megabytes}m")),
+        Err(_) => java.args(young_limit().map(|bytes| format!("-XX:MaxNewSize={bytes}"))),
+    };
     // The state cache weighs objects by reflection.
     java.args(["lang", "util", "nio"].map(|package| format!("--add-opens=java.base/java.{package}=ALL-UNNAMED")));
     let in_place = std::env::var_os("SPONGE_CLASSPATH");

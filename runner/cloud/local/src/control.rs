@@ -57,6 +57,9 @@ fn parse<T: DeserializeOwned>(headers: &HeaderMap, body: &[u8]) -> Result<T, Bad
 async fn faults(State(pool): State<Arc<Pool>>, headers: HeaderMap, body: Bytes) -> Result<Json<Faults>, BadRequest> {
     let faults: Faults = parse(&headers, &body)?;
     within("invoke_delay", faults.invoke_delay, 0.0..=MAX_SECONDS)?;
+    if let Some(obstacle) = pool.isolation.network_obstacle.as_ref().filter(|_| faults.no_route) {
+        return Err(format!("no_route needs a network namespace, which this system refuses: {obstacle}").into());
+    }
     *pool.faults.lock() = faults;
     Ok(Json(faults))
 }

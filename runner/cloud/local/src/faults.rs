@@ -12,6 +12,7 @@ pub(crate) struct Faults {
     pub throttle: bool,
     pub duplicate: bool,
     pub no_capacity: bool,
+    pub no_route: bool,
     pub invoke_delay: f64,
 }
 

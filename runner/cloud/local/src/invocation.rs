@@ -13,14 +13,15 @@ use tokio::time::{Instant, sleep_until};
 use crate::faults::Kind;
 use crate::ledger::{Outcome, since_epoch};
 use crate::pool::{Listing, Phase, Pool, Slot};
-use crate::relay;
 use crate::runtime_api::{Answer, Call, Event};
 use crate::sandbox::Sandbox;
+use crate::{relay, tree};
 
 /// Initialization that takes longer counts against the time limit.
 const INIT_LIMIT: Duration = Duration::from_secs(10);
 /// How long an answer is held for the runtime to ask for more, so that the caller's next invocation finds it idle.
 const SETTLING: Duration = Duration::from_secs(1);
+const CHECK_MEMORY_EVERY: Duration = Duration::from_millis(200);
 /// A slowed sandbox alternates between these.
 const SLOW_RUNNING: Duration = Duration::from_millis(10);
 const SLOW_STOPPED: Duration = Duration::from_millis(90);
@@ -76,9 +77,10 @@ impl Invocation {
         let pool = self.pool.clone();
         let (id, cold) = (slot.id, slot.sandbox.is_none());
         let sandbox = self.occupy(slot).await.map_err(|error| self.crash("Runtime.InvalidEntrypoint", error))?;
-        let (payload, _relay) = relay::interpose(payload, pool.settings.bandwidth_mbps)
-            .await
-            .map_err(|error| self.crash("Sandbox.Failure", format!("Cannot open a relay: {error}")))?;
+        let (payload, _relay) =
+            relay::interpose(payload, pool.settings.bandwidth_mbps, sandbox.doors.as_ref())
+                .await
+                .map_err(|error| self.crash("Sandbox.Failure", format!("Cannot open a relay: {error}")))?;
 
         let (sender, mut strikes) = mpsc::unbounded_channel();
         let pid = sandbox.pid;
@@ -95,7 +97,7 @@ impl Invocation {
             sandbox.thaw();
         }
 
-        let (mut delivered, mut settled) = (false, None);
+        let (mut delivered, mut settled, mut check_memory_at) = (false, None, Instant::now());
         loop {
             if let Some(waiting) = sandbox.waiting.take() {
                 if !delivered {
@@ -140,6 +142,12 @@ impl Invocation {
                         return Err(if strike.kind == Kind::Kill { self.exit(killed) } else { self.timeout() });
                     }
                 }
+                () = sleep_until(check_memory_at) => {
+                    check_memory_at = Instant::now() + CHECK_MEMORY_EVERY;
+                    if tree::own_memory(pid) > u64::from(pool.settings.memory_mb) << 20 {
+                        return Err(self.crash("Runtime.OutOfMemory", "Runtime exited with error: signal: killed"));
+                    }
+                }
                 () = sleep_until(wake.unwrap_or(deadline)), if wake.is_some() => {
                     suspension = suspension.and_then(|suspension| suspension.step(sandbox));
                 }
@@ -155,12 +163,13 @@ impl Invocation {
 
     /// The slot's sandbox, started if need be.
     async fn occupy<'a>(&self, slot: &'a mut Slot) -> io::Result<&'a mut Sandbox> {
-        let Pool { settings, reaper, .. } = &*self.pool;
+        let Pool { settings, isolation, reaper, faults, .. } = &*self.pool;
+        let no_route = faults.lock().no_route;
         let folder = slot.folder.take().map_or_else(|| reaper.folder(), Ok)?;
         let folder = slot.folder.insert(folder);
         let sandbox = match slot.sandbox.take() {
             Some(sandbox) => sandbox,
-            None => Sandbox::start(slot.id, folder.path(), settings, reaper.clone()).await?,
+            None => Sandbox::start(slot.id, folder.path(), settings, isolation, no_route, reaper).await?,
         };
         Ok(slot.sandbox.insert(sandbox))
     }

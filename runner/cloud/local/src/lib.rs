@@ -9,6 +9,7 @@ mod ec2;
 mod faults;
 mod guard;
 mod invocation;
+mod isolation;
 mod ledger;
 mod listener;
 mod payload;
@@ -29,6 +30,7 @@ use axum::serve::Listener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::ec2::Ec2;
+use crate::isolation::Isolation;
 use crate::listener::GuardedListener;
 use crate::pool::Pool;
 pub use crate::settings::Settings;
@@ -57,7 +59,8 @@ impl LocalCloud {
             GuardedListener::bind((host, port)).await.with_context(|| format!("Cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
 
-        let pool = Pool::start(settings)?;
+        let isolation = Isolation::probe(&settings).await?;
+        let pool = Pool::start(settings, isolation)?;
         let ec2 = Arc::new(Ec2::new(pool.clone()));
         let routes = api::routes().merge(ec2::routes(ec2.clone())).merge(control::routes(ec2));
         let routes = routes.layer(axum::middleware::from_fn(guard::refuse_web_pages)).with_state(pool.clone());

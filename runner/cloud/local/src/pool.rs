@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Settings;
 use crate::faults::{Faults, Kind, Strike};
+use crate::isolation::Isolation;
 use crate::ledger::Ledger;
 use crate::reaper::Reaper;
 use crate::sandbox::Sandbox;
@@ -57,6 +58,7 @@ pub(crate) struct Slot {
 
 pub(crate) struct Pool {
     pub settings: Settings,
+    pub isolation: Isolation,
     pub reaper: Arc<Reaper>,
     pub faults: Mutex<Faults>,
     pub ledger: Mutex<Ledger>,
@@ -75,10 +77,11 @@ struct State {
 }
 
 impl Pool {
-    pub fn start(settings: Settings) -> anyhow::Result<Arc<Self>> {
+    pub fn start(settings: Settings, isolation: Isolation) -> anyhow::Result<Arc<Self>> {
         let scaling = ScalingRate::new(Instant::now());
         let pool = Arc::new(Self {
             settings,
+            isolation,
             reaper: Arc::new(Reaper::start().context("Cannot set up the local cloud's folder and watchdog")?),
             faults: Mutex::default(),
             ledger: Mutex::default(),
@@ -96,7 +99,9 @@ impl Pool {
         if state.running >= self.settings.concurrency || self.faults.lock().throttle {
             return Err(Throttle::Concurrency);
         }
-        let warm = state.idle.iter_mut().rposition(|(slot, _)| slot.sandbox.as_mut().is_some_and(Sandbox::is_alive));
+        let no_route = self.faults.lock().no_route;
+        let fits = |sandbox: &mut Sandbox| sandbox.is_alive() && sandbox.doors.is_some() == no_route;
+        let warm = state.idle.iter_mut().rposition(|(slot, _)| slot.sandbox.as_mut().is_some_and(fits));
         let slot = if let Some(index) = warm {
             state.idle.remove(index).0
         } else {

@@ -16,9 +16,11 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::isolation::Doors;
 use crate::listener::GuardedListener;
 use crate::{is_loopback, split_address};
 
+const UNLIMITED_MBPS: f64 = 1e6;
 /// How much unused time a direction may catch up on.
 const BURST: Duration = Duration::from_millis(10);
 /// After the invocation, what the function had sent is still forwarded: until this long a silence, or the limit.
@@ -26,14 +28,22 @@ const DRAIN_SILENCE: Duration = Duration::from_millis(20);
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
 /// Replaces a loopback `address` in the payload by that of a relay, which closes when the guard is dropped.
-pub(crate) async fn interpose(payload: Bytes, mbps: f64) -> io::Result<(Bytes, Option<DropGuard>)> {
+///
+/// A sandbox that has `doors` reaches the relay through those.
+pub(crate) async fn interpose(
+    payload: Bytes,
+    mbps: f64,
+    doors: Option<&Doors>,
+) -> io::Result<(Bytes, Option<DropGuard>)> {
+    let mbps = if mbps == 0.0 && doors.is_some() { UNLIMITED_MBPS } else { mbps };
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(&payload).unwrap_or_default();
     let address: Option<String> = fields.get("address").and_then(|address| serde_json::from_str(address.get()).ok());
     let target = address.as_deref().and_then(split_address).filter(|(host, _)| mbps > 0.0 && is_loopback(host));
     let Some((host, port)) = target else { return Ok((payload, None)) };
 
     let mut listener = GuardedListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let address = to_raw_value(&listener.local_addr()?.to_string())?;
+    let outside = listener.local_addr()?;
+    let address = to_raw_value(&doors.map_or(outside, |doors| doors.lead_to(outside)).to_string())?;
     fields.insert("address".to_owned(), &address);
     let payload = serde_json::to_vec(&fields)?.into();
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 
+use crate::isolation::{Doors, Isolation};
 use crate::reaper::Reaper;
 use crate::runtime_api::{Event, RuntimeApi};
 use crate::tree::{self, Pid};
@@ -20,12 +21,22 @@ pub(crate) struct Sandbox {
     pub api: RuntimeApi,
     /// The runtime's open request for its next invocation.
     pub waiting: Option<oneshot::Sender<Event>>,
+    /// Set if it has no route out.
+    pub doors: Option<Doors>,
     stopped: Vec<Pid>,
     reaper: Arc<Reaper>,
 }
 
 impl Sandbox {
-    pub async fn start(id: u64, folder: &Path, settings: &Settings, reaper: Arc<Reaper>) -> io::Result<Self> {
+    /// `folder` is its temporary one, unless it has a disk of its own.
+    pub async fn start(
+        id: u64,
+        folder: &Path,
+        settings: &Settings,
+        isolation: &Isolation,
+        no_route: bool,
+        reaper: &Arc<Reaper>,
+    ) -> io::Result<Self> {
         let api = RuntimeApi::start().await?;
         let program = settings.bootstrap.as_ref().map_or_else(std::env::current_exe, std::path::absolute)?;
         let mut command = Command::new(&program);
@@ -43,11 +54,15 @@ impl Sandbox {
             .env("AWS_REGION", "us-east-1")
             .env("AWS_DEFAULT_REGION", "us-east-1")
             .env("LAMBDA_TASK_ROOT", program.parent().unwrap_or(&program))
-            .env("TMPDIR", folder)
+            .env("TMPDIR", if isolation.has_own_disk() { Path::new("/tmp") } else { folder })
             .stdin(Stdio::null())
             .stdout(io::stderr());
+        let open_doors = isolation.confine(&mut command, no_route.then_some(api.address))?;
         let (child, pid) = reaper.spawn(&mut command)?;
-        Ok(Self { pid, child, api, waiting: None, stopped: Vec::new(), reaper })
+        let mut sandbox =
+            Self { pid, child, api, waiting: None, doors: None, stopped: Vec::new(), reaper: reaper.clone() };
+        sandbox.doors = open_doors.map(|open| open()).transpose()?;
+        Ok(sandbox)
     }
 
     pub fn is_alive(&mut self) -> bool {

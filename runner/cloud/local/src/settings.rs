@@ -16,9 +16,15 @@ pub struct Settings {
     /// The program that a sandbox runs [default: this program, with the argument `function`]
     #[arg(long, value_name = "PATH")]
     pub bootstrap: Option<PathBuf>,
-    /// The memory that the function is said to have; it is not enforced
+    /// The memory of a sandbox; one that takes more is killed
     #[arg(long, value_name = "MB", default_value_t = Self::default().memory_mb)]
     pub memory_mb: u32,
+    /// The size of a sandbox's /tmp
+    #[arg(long, value_name = "MB", default_value_t = Self::default().tmp_mb)]
+    pub tmp_mb: u32,
+    /// A folder of this machine that sandboxes may write to; with /, they have no disk of their own. $SPONGE_CLOUD_SHARE lists more
+    #[arg(long, value_name = "PATH")]
+    pub share: Vec<PathBuf>,
     /// How long an invocation may run
     #[arg(long, value_name = "SECONDS", default_value_t = Self::default().time_limit)]
     pub time_limit: f64,
@@ -47,6 +53,8 @@ impl Default for Settings {
         Self {
             bootstrap: None,
             memory_mb: 1769,
+            tmp_mb: 512,
+            share: Vec::new(),
             time_limit: 900.0,
             concurrency: 1000,
             cold_start: 0.3,
@@ -61,6 +69,7 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         within("--memory-mb", self.memory_mb.into(), 128.0..=10_240.0)?;
+        within("--tmp-mb", self.tmp_mb.into(), 1.0..=10_240.0)?;
         within("--time-limit", self.time_limit, 0.001..=1800.0)?;
         within("--cold-start", self.cold_start, 0.0..=MAX_SECONDS)?;
         within("--boot-time", self.boot_time, 0.0..=MAX_SECONDS)?;

@@ -37,6 +37,14 @@ pub(crate) fn kill(sessions: &[Pid]) {
     freeze(&members).iter().rev().for_each(|&pid| signal(pid, libc::SIGKILL));
 }
 
+/// The bytes that a process and its descendants have in memory, without mapped files. 0 where there is no `/proc`.
+pub(crate) fn own_memory(root: Pid) -> u64 {
+    let Ok(status) = std::fs::read_to_string(format!("/proc/{root}/status")) else { return 0 };
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
+    let kilobytes: u64 = field.and_then(|number| number.parse().ok()).unwrap_or(0);
+    1024 * kilobytes + children(root).into_iter().map(own_memory).sum::<u64>()
+}
+
 fn signal(pid: Pid, signal: libc::c_int) {
     // SAFETY: `kill` touches no memory of ours.
     unsafe { libc::kill(pid, signal) };

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """A custom runtime that does what the fields of its payload say."""
 
+import errno
 import http.client
 import json
 import os
@@ -8,10 +9,20 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 api = http.client.HTTPConnection(os.environ["AWS_LAMBDA_RUNTIME_API"])
 folder = os.environ["TMPDIR"]
 links = []
+
+
+def error_of(action: Callable[[], object]) -> str | None:
+    try:
+        action()
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return None
 
 
 def handle(order: dict) -> dict:
@@ -26,6 +37,13 @@ def handle(order: dict) -> dict:
         answer["family"] = [os.getpid(), child.pid, int(child.stdout.readline())]
     if "touch" in order:
         open(os.path.join(folder, order["touch"]), "w").close()
+    if "write" in order:
+        answer["error"] = error_of(lambda: Path(order["write"]).write_bytes(bytes(order["bytes"])))
+    if "connect" in order:
+        address = ("127.0.0.1", order["connect"])
+        answer["error"] = error_of(lambda: socket.create_connection(address).close())
+    if "allocate" in order:
+        links.append(b"x" * order["allocate"])
     if "echo" in order:
         host, port = order["address"].split(":")
         link = socket.create_connection((host, int(port)))

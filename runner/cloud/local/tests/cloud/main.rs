@@ -5,6 +5,8 @@
 
 mod api;
 mod faults;
+#[cfg(target_os = "linux")]
+mod isolation;
 mod lifecycle;
 mod relay;
 mod support;

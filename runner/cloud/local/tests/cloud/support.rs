@@ -12,9 +12,10 @@ use tokio::task::JoinHandle;
 pub const INVOKE: &str = "POST /2015-03-31/functions/sponge/invocations";
 pub const JSON: &str = "Host: localhost\r\nContent-Type: application/json";
 
+/// Its sandboxes have the machine's disk, on which tests look for their folders.
 pub fn settings() -> Settings {
     let bootstrap = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cloud/bootstrap.py");
-    Settings { bootstrap: Some(bootstrap.into()), cold_start: 0.0, ..Settings::default() }
+    Settings { bootstrap: Some(bootstrap.into()), cold_start: 0.0, share: vec!["/".into()], ..Settings::default() }
 }
 
 pub async fn start(settings: Settings) -> (LocalCloud, Client) {
