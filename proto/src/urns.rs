@@ -138,6 +138,8 @@ pub mod display {
 pub mod requirement {
     /// The service adds this to the pipeline of a job that asks for the mode.
     pub const DETERMINISTIC: &str = "sponge:requirement:deterministic:v1";
+    /// And this to that of a job whose bounded stages may offload.
+    pub const BOUNDED_OFFLOAD: &str = "sponge:requirement:bounded_offload:v1";
     pub const STATEFUL: &str = "beam:requirement:pardo:stateful:v1";
     pub const FINALIZATION: &str = "beam:requirement:pardo:finalization:v1";
     pub const STABLE_INPUT: &str = "beam:requirement:pardo:stable_input:v1";
@@ -176,9 +178,19 @@ pub mod metric {
     pub const USER_COUNTER: &str = "beam:metric:user:sum_int64:v1";
     pub const USER_GAUGE: &str = "beam:metric:user:latest_int64:v1";
     pub const ELEMENT_COUNT: &str = "beam:metric:element_count:v1";
+    pub const READ_INDEX: &str = "beam:metric:data_channel:read_index:v1";
+    pub const WORK_COMPLETED: &str = "beam:metric:ptransform_progress:completed:v1";
+    pub const WORK_REMAINING: &str = "beam:metric:ptransform_progress:remaining:v1";
     pub const SAMPLED_BYTES: &str = "beam:metric:sampled_byte_size:v1";
     pub const PROCESS_MILLIS: &str = "beam:metric:pardo_execution_time:process_bundle_msecs:v1";
     pub const FINISH_MILLIS: &str = "beam:metric:pardo_execution_time:finish_bundle_msecs:v1";
+}
+
+/// Resource hints.
+pub mod hint {
+    pub const ACCELERATOR: &str = "beam:resources:accelerator:v1";
+    /// Keeps transforms out of functions, if its value is `1`.
+    pub const KEEP_ON_VM: &str = "sponge:resources:keep_on_vm:v1";
 }
 
 /// Logical schema types.

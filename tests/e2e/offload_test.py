@@ -18,13 +18,6 @@ from kit.work import in_function, toil
 RATE = 200
 
 
-def start(cloud, pipeline, source):
-    run = cloud.run(pipeline)
-    run.wait_until_it_says("warm.")
-    source.begin()
-    return run
-
-
 def sums_by_second(pipeline, source):
     (
         pipeline
@@ -49,7 +42,7 @@ def test_a_source_and_its_partial_combine_offload_and_the_job_scales_in_again(cl
     sums_by_second(pipeline, source)
     idle = Burst(tmp_path / "idle", 1, RATE, partitions=1)
     pipeline | "Idle" >> idle.read()
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
 
     run.wait_until_it_says("The first offloaded bundle has committed.")
     assert "an hour" in run.said("Scaling from 0 to")[0]
@@ -70,7 +63,7 @@ def test_a_source_and_its_partial_combine_offload_and_the_job_scales_in_again(cl
 def test_a_source_with_one_restriction_is_cut_from_the_work_behind_it(cloud, tmp_path):
     source, pipeline = Burst(tmp_path, 1000, RATE, partitions=1), cloud.pipeline()
     (pipeline | source.read() | beam.Map(lambda n: toil("map", 0.015) or n) | beam.ParDo(Collect()))
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == list(range(1000))
     # Fused, each element would be mapped where it was read.
     assert run.count("map_away") > 0 and run.count("map_away") != run.count("read_away")
@@ -119,7 +112,7 @@ def expected_totals(count, keys=20):
 def test_a_stateful_dofn_offloads_with_its_state_on_the_vm(cloud, tmp_path):
     source, pipeline = Burst(tmp_path, 1200, RATE), cloud.pipeline()
     running_totals(pipeline, source)
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == expected_totals(1200)
     assert run.count("state_away") > 0 and run.count("state_home") > 0
 
@@ -172,7 +165,7 @@ def test_the_work_behind_a_join_offloads_and_reads_side_inputs(cloud, tmp_path):
         return [pair[0], *pair[1]["double"], *pair[1]["triple"], largest]
 
     sides | beam.CoGroupByKey() | beam.Map(join, largest) | beam.ParDo(Collect())
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == [[n, 2 * n, 3 * n, n // RATE * RATE + RATE - 1] for n in range(1000)]
     assert run.count("join_away") > 0
 
@@ -199,7 +192,7 @@ def test_the_panes_of_a_key_are_processed_in_order(cloud, tmp_path, journal):
         | beam.FlatMap(note)
         | beam.ParDo(Collect())
     )
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == list(range(1000))
     assert run.count("pane_away") > 0
     for key in range(25):
@@ -234,7 +227,7 @@ def test_custom_windows_are_merged_in_functions(cloud, tmp_path, journal):
         | beam.CombinePerKey(sum)
         | beam.ParDo(Collect())
     )
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     firsts = {key: key // 80 * 400 + key % 80 for key in range(240)}
     assert results(run) == [[key, sum(range(n, n + 400, 80))] for key, n in firsts.items()]
     assert True in journal.read()
@@ -251,7 +244,7 @@ def test_a_function_that_is_struck_changes_no_result(cloud, tmp_path, kind):
     source = Burst(tmp_path, 1200, RATE, cost=0.005)
     pipeline = cloud.pipeline("--bundle_retries=0", "--warm_functions=3")
     running_totals(pipeline, source)
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     wait_for(lambda: run.count("state_away"), "state to be used in a function")
     struck = []
     while not beam.runners.runner.PipelineState.is_terminal(run.result.state):
@@ -265,7 +258,7 @@ def test_an_invocation_that_runs_twice_works_once(cloud, tmp_path):
     cloud.call("PUT", "faults", {"duplicate": True})
     source, pipeline = Burst(tmp_path, 600, RATE, cost=0.015), cloud.pipeline()
     sums_by_second(pipeline, source)
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == expected_sums(600)
     assert not run.said("No further function")
 
@@ -276,7 +269,7 @@ def test_a_function_hands_its_work_back_before_its_time_limit(tmp_path):
         source = Burst(tmp_path, 3000, RATE, cost=0.01)
         pipeline = cloud.pipeline("--warm_functions=3")
         sums_by_second(pipeline, source)
-        run = start(cloud, pipeline, source)
+        run = cloud.start(pipeline, source)
         assert results(run) == expected_sums(3000)
         wait_for(lambda: cloud.open_invocations() == 0, "the functions to be released")
         ledger = cloud.call("GET", "invocations")
@@ -294,7 +287,7 @@ def test_code_that_fails_only_in_functions_stays_on_the_vm(cloud, tmp_path):
         return n
 
     pipeline | source.read() | "Look up" >> beam.Map(needs_the_vm) | beam.ParDo(Collect())
-    run = start(cloud, pipeline, source)
+    run = cloud.start(pipeline, source)
     assert results(run) == list(range(400))
     warning = run.wait_until_it_says("keep failing in functions")
     assert "Look up" in warning and "no such database" in warning

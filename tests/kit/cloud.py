@@ -38,10 +38,19 @@ class Cloud(contextlib.ExitStack):
     def open_invocations(self):
         return sum(each["end"] is None for each in self.call("GET", "invocations"))
 
-    def pipeline(self, *flags):
+    def batch(self, *flags):
         ours = ["--runner=beam_sponge.SpongeRunner", f"--job_endpoint={self.endpoint}"]
-        limits = ["--streaming", "--warm_functions=2", "--max_functions=3"]
-        return beam.Pipeline(options=PipelineOptions([*ours, *limits, *flags]))
+        return beam.Pipeline(options=PipelineOptions([*ours, *flags]))
+
+    def pipeline(self, *flags):
+        return self.batch("--streaming", "--warm_functions=2", "--max_functions=3", *flags)
 
     def run(self, pipeline):
         return Run(pipeline, self.endpoint)
+
+    def start(self, pipeline, source):
+        """Runs a stream, whose source begins once the pool is warm."""
+        run = self.run(pipeline)
+        run.wait_until_it_says("warm.")
+        source.begin()
+        return run

@@ -119,6 +119,7 @@ impl Resident {
         if self.is_primed && self.executor.is_warm() {
             return Ok(());
         }
+        self.host.ready().await.context("The function cannot set up the job's code")?;
         for function in self.to_prime.iter().cloned() {
             let (input, timers, state, cache_tokens) = Default::default();
             let mut session = self.executor.start(Bundle { function, input, timers, state, cache_tokens });

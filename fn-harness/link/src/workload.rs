@@ -40,12 +40,15 @@ impl Workload {
         let choice = plan.environments[environment].for_functions().ok().filter(|_| !routed.is_empty())?;
         let file =
             |each: &pb::ArtifactInformation| ArtifactFilePayload::decode(&*each.type_payload).unwrap_or_default();
-        let is_routed = |function: &Function| routed.iter().any(|each| each.descriptor.id == function.descriptor.id);
+        // A batch's stages run one after another, and most never come to a function.
+        let is_primed = |function: &Function| {
+            routed.iter().any(|(each, is_bounded)| !is_bounded && each.descriptor.id == function.descriptor.id)
+        };
         let functions = plan.functions.iter().filter(|function| function.environment == environment);
         let setup = Setup {
             environment: Some(pb::Environment { urn: env::DEFAULT.into(), payload: Bytes::new(), ..choice.clone() }),
             options: Some(options),
-            functions: functions.map(|function| frame_of(function, is_routed(function))).collect(),
+            functions: functions.map(|function| frame_of(function, is_primed(function))).collect(),
             start_timeout_millis: start_timeout.as_millis() as u64,
         };
         Some(Self { name, setup, files: choice.dependencies.iter().map(|each| file(each).path.into()).collect(), log })

@@ -37,6 +37,6 @@ pub use error::JobError;
 pub use key_routing::KeyRouting;
 pub use operator::{Operator, Pending};
 pub use step::{
-    BusyTime, Commit, Counts, Effects, ExecutorId, Finalizer, Health, Item, Queued, Sharing, SplitOff, Step, StepRoute,
-    WorkKind,
+    BusyTime, Commit, Counts, Effects, ExecutorId, Finalizer, Health, Item, Progress, Queued, Sharing, SplitOff, Step,
+    StepRoute, WorkKind,
 };

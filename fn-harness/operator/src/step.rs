@@ -8,7 +8,7 @@ use sponge_coders::Batch;
 use sponge_coders::time::Millis;
 use sponge_state::{QueuedBatch, Space, StoredBatch, Transaction};
 use sponge_windows::Clocks;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::collector::Collector;
 
@@ -54,7 +54,7 @@ impl Step {
             watermark_after,
             route: StepRoute::default(),
             health: Health::Untried,
-            sharing: Sharing { wanted: Arc::default(), give: Arc::new(drop) },
+            sharing: Sharing { wanted: Arc::default(), give: Arc::new(drop), progress: watch::Sender::default() },
             state,
             output,
             unread: Vec::new(),
@@ -150,6 +150,21 @@ pub struct Sharing {
     pub wanted: Arc<Notify>,
     /// Takes bounded work at once, without waiting for the commit.
     pub give: Arc<dyn Fn(SplitOff) + Send + Sync>,
+    /// Takes how far a bounded bundle has come.
+    pub progress: watch::Sender<Progress>,
+}
+
+/// How far a bounded bundle has come.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Progress {
+    /// The input elements that it has kept.
+    pub elements: f64,
+    /// Those that it has yet to process, if its SDK has told. A part of a restriction counts as a fraction.
+    pub left: Option<f64>,
+    /// The seconds that one takes.
+    pub cost: Option<f64>,
+    /// The elements that its transforms have produced.
+    pub produced: f64,
 }
 
 /// The two parts of a bundle's input, after it has split.
@@ -198,6 +213,8 @@ pub struct Counts {
     pub speculated: u64,
     /// Run again, since that was too early.
     pub replayed: u64,
+    /// Not elements: the bundles that the VM has finished before the function that had them first.
+    pub hedged_bundles: u64,
 }
 
 /// Seconds of a slot.

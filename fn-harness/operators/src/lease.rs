@@ -27,7 +27,7 @@ pub(crate) struct Attempt {
     next_progress: Instant,
     task: Arc<TaskContext>,
     metered: MeteredBundle,
-    /// When a function that has not finished is given up on.
+    /// In a stream, when a function that has not finished is given up on.
     overdue_at: Option<Instant>,
     function: Arc<Function>,
     watchdog: Watchdog,
@@ -51,8 +51,7 @@ impl Attempt {
             metrics: job.metrics.attempt(bundle.function.clone()),
             session: executor.start(bundle),
             next_progress: metered.started + PROGRESS_EVERY,
-            overdue_at: executor
-                .is_function
+            overdue_at: (executor.is_function && !task.plan.bounded)
                 .then(|| metered.started + task.breaker.lock().patience(job.settings.latency_target)),
             task: task.clone(),
             metered,
@@ -63,25 +62,35 @@ impl Attempt {
         let _ = self.session.commands.send(command);
     }
 
-    /// The next event that is not about metrics. Safe to cancel.
+    /// Safe to cancel.
     pub async fn next(&mut self) -> Event {
         loop {
             let until = self.overdue_at.map_or(self.next_progress, |at| at.min(self.next_progress));
             match tokio::time::timeout_at(until, self.session.events.recv()).await {
                 Ok(Some(Event::Progress(metrics))) => {
-                    self.watchdog.on_count(count_all_elements(&metrics), Instant::now());
-                    self.metrics.update(metrics);
+                    let took = self.watchdog.on_count(count_all_elements(&metrics), Instant::now());
+                    if let Some(took) = took.filter(|_| self.task.plan.bounded) {
+                        self.task.breaker.lock().on_progress(took);
+                    }
+                    self.metrics.update(metrics.clone());
+                    return Event::Progress(metrics);
                 }
                 Ok(Some(event @ (Event::Data { .. } | Event::Timers { .. }))) => {
                     self.watchdog.on_progress(Instant::now());
                     return event;
                 }
+                Ok(Some(event @ Event::Finished(Err(_)))) if !self.metered.executor.is_usable() => {
+                    self.on_loss(
+                        false,
+                        "keep taking their functions down",
+                        "They may need more memory than a function has",
+                    );
+                    return event;
+                }
                 Ok(Some(event)) => return event,
                 Ok(None) => return Event::Finished(Err(BundleError::Failed("The executor went away.".into()))),
                 Err(_) if self.overdue_at == Some(until) => {
-                    self.task.breaker.lock().on_overdue(until - self.metered.started);
-                    self.metered.executor.dismissed.cancel();
-                    return Event::Finished(Err(BundleError::Failed("The function was too slow.".into())));
+                    return Event::Finished(Err(self.give_up_on_function(until - self.metered.started)));
                 }
                 Err(_) => {
                     if let Err(hung) = self.check_progress() {
@@ -94,11 +103,45 @@ impl Attempt {
         }
     }
 
+    /// Follows an attempt whose output is no longer wanted. Its function keeps its SDK if that ends, and goes if not.
+    pub async fn run_out(mut self) {
+        loop {
+            if let Event::Finished(outcome) = self.next().await {
+                return drop(outcome.map(|outcome| self.succeed(outcome)));
+            }
+        }
+    }
+
+    fn give_up_on_function(&self, after: Duration) -> BundleError {
+        self.task.breaker.lock().on_overdue(after);
+        self.on_loss(
+            self.task.plan.bounded,
+            "keep hanging in functions",
+            "They may be waiting for something that a function has no route to",
+        );
+        self.metered.executor.dismissed.cancel();
+        BundleError::Failed("The function was too slow.".into())
+    }
+
+    fn on_loss(&self, is_costly: bool, symptom: &str, guess: &str) {
+        let Some(time) = self.task.breaker.lock().on_loss(is_costly) else { return };
+        let (names, seconds) = (transforms_of(&self.function), time.as_secs());
+        (self.task.job.warn)(format!(
+            "Bundles of {names} {symptom}, so their stage stays on the VM for {seconds} s. {guess}. The resource hint \
+             keep_on_vm keeps a transform there."
+        ));
+    }
+
     /// Names a bundle that stands still, and in the end gives it up with its SDK process.
     fn check_progress(&mut self) -> Result<(), BundleError> {
         let (executor, now) = (&self.metered.executor, Instant::now());
-        // A function has its own limit, and so has an SDK that is starting.
-        if executor.is_function || !executor.is_warm() {
+        if executor.is_function {
+            let (still_for, patience) = (self.watchdog.still_for(now), self.task.breaker.lock().bounded_patience());
+            let is_overdue = self.task.plan.bounded && patience.is_some_and(|patience| still_for > patience);
+            return if is_overdue { Err(self.give_up_on_function(still_for)) } else { Ok(()) };
+        }
+        // An SDK that is starting has its own limit.
+        if !executor.is_warm() {
             self.watchdog.on_progress(now);
         }
         match self.watchdog.check(now) {
@@ -122,7 +165,15 @@ impl Attempt {
     pub fn succeed(self, outcome: Outcome) -> Success {
         let (in_function, seconds) = (self.metered.executor.is_function, self.metered.seconds());
         if seconds > 0.0 {
-            self.task.breaker.lock().on_success(self.metered.started.elapsed(), in_function);
+            let (mut breaker, now) = (self.task.breaker.lock(), Instant::now());
+            breaker.on_progress(if self.task.plan.bounded {
+                self.watchdog.still_for(now)
+            } else {
+                now - self.metered.started
+            });
+            if in_function {
+                breaker.on_success_in_function();
+            }
         }
         Success { session: self.session, metrics: self.metrics, outcome, in_function, seconds }
     }

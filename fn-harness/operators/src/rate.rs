@@ -38,6 +38,11 @@ impl<const MILLIS: u32> Ratio<MILLIS> {
         self.1.add(now, below);
     }
 
+    /// The upper sum, as of the last addition.
+    pub fn above(&self) -> f64 {
+        self.0.sum
+    }
+
     /// `None` until both sums have something.
     pub fn get(&self) -> Option<f64> {
         (self.0.sum > 0.0 && self.1.sum > 0.0).then(|| self.0.sum / self.1.sum)

@@ -54,10 +54,11 @@ impl Retries {
         // A function that is still there has reported an error of the job's own code, which may need what it lacks.
         if executor.is_usable() {
             route.executors.clear();
-            if task.breaker.lock().on_failure() {
-                let names = suspects(function, &error.to_string());
+            let opened = task.breaker.lock().on_failure();
+            if let Some(time) = opened {
+                let (names, seconds) = (suspects(function, &error.to_string()), time.as_secs());
                 (task.job.warn)(format!(
-                    "Bundles of {names} keep failing in functions, so their stage stays on the VM for a minute:\n{error}"
+                    "Bundles of {names} keep failing in functions, so their stage stays on the VM for {seconds} s:\n{error}"
                 ));
             }
         }

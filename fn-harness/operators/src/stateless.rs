@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use sponge_coders::time::Millis;
 use sponge_coders::{Batch, BatchBuilder, time};
 use sponge_operator::{Collector, Item, JobError, Operator, SplitOff, Step};
@@ -16,9 +17,11 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::context::TaskContext;
 use crate::executors::MeteredExecutor;
+use crate::hedge::Hedge;
 use crate::lease;
 use crate::lease::{Attempt, Sinks, unreadable};
 use crate::metrics::count_elements;
+use crate::progress::ProgressMeter;
 use crate::retries::Retries;
 use crate::state_api::BundleState;
 
@@ -60,7 +63,12 @@ impl Stateless {
             let mut lease = Lease::new(task, step, is_source);
             let Err(error) = lease.attempt(&executor, stage, function, read).await else { break };
             step.input = lease.remaining();
+            let has_no_slot = executor.is_function && task.plan.bounded;
             retries.after((executor, error), task, &mut step.route, step.health, function).await?;
+            if has_no_slot {
+                step.unread = step.input.drain(..).map(|item| item.queued(task.space())).collect();
+                break;
+            }
         }
         retries.succeed(task);
         Ok(())
@@ -105,6 +113,8 @@ impl<'a> Lease<'a> {
         let bundle = Bundle { function: function.clone(), input, timers: Vec::new(), state: Some(state), cache_tokens };
         let mut attempt = Attempt::start(task, executor, self.step.route.kind, bundle);
         let mut sinks = Sinks::new(task, stage, self.step.output.fresh());
+        let hedge = Hedge::of(task, stage, self.step, executor).map(|hedge| hedge.run().fuse());
+        let (mut hedge, mut meter) = (std::pin::pin!(OptionFuture::from(hedge)), ProgressMeter::default());
 
         let elements = self.elements;
         let split = |fraction| Command::Split { fraction, elements };
@@ -113,39 +123,61 @@ impl<'a> Lease<'a> {
         let mut asked = false;
         let mut outcome = loop {
             tokio::select! {
-                biased;
-                event = attempt.next() => match event {
-                    Event::Data { sink, bytes } => {
-                        compute(bytes.len(), || sinks.receive(sink, &bytes))?;
-                        if sinks.output.bytes() >= checkpoint_bytes {
-                            checkpoint_bytes = sinks.output.bytes() + Collector::ENOUGH_BYTES;
-                            attempt.send(split(0.0));
+                                       biased;
+                                       event = attempt.next() => match event {
+                                           Event::Data { sink, bytes } => {
+                                               compute(bytes.len(), || sinks.receive(sink, &bytes))?;
+                                               if sinks.output.bytes() >= checkpoint_bytes {
+                                                   checkpoint_bytes = sinks.output.bytes() + Collector::ENOUGH_BYTES;
+                                                   attempt.send(split(0.0));
+                                               }
+                                           }
+                                           Event::Split(answer) => {
+                        if !answer.primary_roots.is_empty() { meter.on_split(); }
+                                               self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).to_string()))?;
+                                               (asked, checkpoint_at) = (false, Instant::now() + SPLIT_AGAIN_AFTER);
+                                               self.report(&meter);
                         }
-                    }
-                    Event::Split(answer) => {
-                        self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).to_string()))?;
-                        (asked, checkpoint_at) = (false, Instant::now() + SPLIT_AGAIN_AFTER);
-                    }
-                    Event::Finished(outcome) => break outcome?,
-                    _ => {}
-                },
-                () = sleep_until(checkpoint_at), if self.is_source && !asked => {
-                    asked = true;
-                    attempt.send(split(0.0));
-                }
-                () = wanted.notified(), if !asked => {
-                    asked = true;
-                    attempt.send(split(if self.is_source { 0.0 } else { 0.5 }));
-                }
-            }
+                        Event::Progress(metrics) if task.plan.bounded => {
+                        meter.on_report(&metrics, task.plan.is_splittable(), Instant::now());
+                        self.report(&meter);
+                        }
+                                           Event::Finished(outcome) => break outcome?,
+                                           _ => {}
+                                       },
+                                       // It has all of the input, so it counts only if none has been given back.
+                        Some(Ok((output, success))) = &mut hedge, if self.end == elements => {
+                        tokio::spawn(attempt.run_out());
+                        self.step.output = output;
+            self.step.counts.hedged_bundles += 1;
+                        success.commit(task, self.step);
+                        return Ok(());
+                        }
+                        () = sleep_until(checkpoint_at), if self.is_source && !asked => {
+                                           asked = true;
+                                           attempt.send(split(0.0));
+                                       }
+                                       () = wanted.notified(), if !asked => {
+                                           asked = true;
+                                           attempt.send(split(if self.is_source || !executor.is_usable() { 0.0 } else { 0.5 }));
+                                       }
+                                   }
         };
         let hold = self.step.input.iter().map(|item| item.stamp).min().unwrap_or(time::MIN);
         let residuals = self.residuals(std::mem::take(&mut outcome.residuals), hold)?;
         self.step.output = sinks.finish()?;
         self.defer(residuals);
         self.step.read = count_elements(&outcome.metrics, read).max((self.step.output.bytes() > 0).into());
+        if task.plan.bounded {
+            meter.on_report(&outcome.metrics, false, Instant::now());
+            self.report(&meter);
+        }
         attempt.succeed(outcome).commit(task, self.step);
         Ok(())
+    }
+
+    fn report(&self, meter: &ProgressMeter) {
+        self.step.sharing.progress.send_replace(meter.progress(self.end));
     }
 
     fn on_split(&mut self, split: ProcessBundleSplitResponse) -> Result<(), BundleError> {

@@ -34,16 +34,23 @@ impl Watchdog {
         self.moved_at = now;
     }
 
-    /// Takes the number of elements that the bundle has counted so far.
-    pub fn on_count(&mut self, elements: u64, now: Instant) {
-        if elements != self.elements {
-            self.elements = elements;
-            self.on_progress(now);
+    /// Takes the number of elements that the bundle has counted so far. If one has ended, returns how long that took.
+    pub fn on_count(&mut self, elements: u64, now: Instant) -> Option<Duration> {
+        let before = std::mem::replace(&mut self.elements, elements);
+        if elements == before {
+            return None;
         }
+        let stood_for = self.still_for(now);
+        self.on_progress(now);
+        (before > 0).then_some(stood_for)
+    }
+
+    pub fn still_for(&self, now: Instant) -> Duration {
+        now - self.moved_at
     }
 
     pub fn check(&mut self, now: Instant) -> Option<Alarm> {
-        let still_for = now - self.moved_at;
+        let still_for = self.still_for(now);
         if self.limit.is_some_and(|limit| still_for >= limit) {
             return Some(Alarm::Hung(still_for));
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use sponge_proto::pipeline::{self as pb, DockerPayload, ProcessPayload};
-use sponge_proto::urns::{self, env};
+use sponge_proto::urns::{self, env, hint};
 
 use crate::{Environment, EnvironmentId, Function, Operator, Plan, StageKind, Task};
 
@@ -23,7 +23,7 @@ pub enum Placement {
 pub enum Route {
     /// Restrictions, each of which stays with its function until the job scales.
     Restrictions,
-    /// Bundles, which may overlap but commit in order.
+    /// Bundles. Those of a stream may overlap but commit in order, and bounded ones split as functions arrive.
     Bundles,
     /// The same, but no two that overlap share a key, so the panes of a key are also processed in order.
     BundlesByKey,
@@ -37,6 +37,8 @@ pub enum Route {
 const LOOPBACK: &str = "its workers are those of a loopback or external pool, which a function cannot start";
 const OWN_PROGRAM: &str = "its environment is a command or an image of the user's, which a function cannot start";
 const PINNED: &str = "it holds a connection that cannot move";
+const KEPT: &str = "it has the resource hint keep_on_vm";
+const ACCELERATOR: &str = "it asks for an accelerator, which no function has";
 const UNKNOWN_SDK: &str = "its environment does not name its SDK";
 
 fn is_standard(choice: &pb::Environment) -> bool {
@@ -55,11 +57,22 @@ impl Environment {
     pub fn for_functions(&self) -> Result<&pb::Environment, &'static str> {
         match self.choices.iter().find(|choice| is_standard(choice)) {
             _ if self.supports(urns::native::PINNED) => Err(PINNED),
+            _ if self.is_kept_on_vm() => Err(KEPT),
+            _ if self.hint(hint::ACCELERATOR).is_some() => Err(ACCELERATOR),
             _ if self.is_native() => Ok(&self.choices[0]),
             Some(choice) => self.sdk().map(|_| choice).ok_or(UNKNOWN_SDK),
             None if self.choices.iter().any(|choice| choice.urn == env::EXTERNAL) => Err(LOOPBACK),
             None => Err(OWN_PROGRAM),
         }
+    }
+
+    /// Whether the user has asked that it stay out of functions.
+    pub fn is_kept_on_vm(&self) -> bool {
+        self.hint(hint::KEEP_ON_VM) == Some(b"1")
+    }
+
+    fn hint(&self, urn: &str) -> Option<&[u8]> {
+        self.choices.iter().find_map(|choice| choice.resource_hints.get(urn)).map(|value| &value[..])
     }
 
     /// The versions of the language and of Beam, as in `apache/beam_python3.11_sdk:2.77.0`. Go names no language version.
@@ -86,10 +99,11 @@ impl Task {
 }
 
 impl Plan {
-    /// The functions of `environment` that routers may hand out.
-    pub fn offloadable(&self, environment: EnvironmentId) -> Vec<&Function> {
+    /// The functions of `environment` that routers may hand out, each with whether its task is bounded.
+    pub fn offloadable(&self, environment: EnvironmentId) -> Vec<(&Function, bool)> {
         let routed = self.tasks.iter().filter(|task| task.route.is_some());
-        routed.flat_map(Task::functions).filter(|function| function.environment == environment).collect()
+        let functions = routed.flat_map(|task| task.functions().into_iter().map(|function| (function, task.bounded)));
+        functions.filter(|(function, _)| function.environment == environment).collect()
     }
 }
 

@@ -202,7 +202,8 @@ impl<'a> Runtime<'a> {
     }
 
     fn tell_coordinator(&mut self, now: Instant) {
-        if let Some(load) = self.dispatcher.offload.as_mut().and_then(|offload| offload.measure(&self.flow, now)) {
+        let Dispatcher { offload, steps, .. } = &mut self.dispatcher;
+        if let Some(load) = offload.as_mut().and_then(|offload| offload.measure(&mut self.flow, steps, now)) {
             (self.tell)(Event::Load(load));
         }
         if now >= self.reporter.due() {

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::load::{Load, Totals};
+use crate::load::{JobLoad, Totals};
 use crate::member::{WorkerCalls, WorkerHandle};
 
 /// A worker that a function has failed to reach gets no other for this long.
@@ -34,7 +34,7 @@ pub struct Functions {
     pub(crate) gateway: Option<Arc<Gateway>>,
     hosts: watch::Sender<BTreeMap<WorkerId, Host>>,
     totals: Mutex<Totals>,
-    loads: watch::Sender<Vec<Load>>,
+    loads: watch::Sender<Option<JobLoad>>,
 }
 
 /// A worker that takes functions.
@@ -73,8 +73,8 @@ impl Functions {
         Arc::new(Self { gateway, hosts, totals, loads })
     }
 
-    /// The load of each environment, ten times a second or more. Empty until the job runs.
-    pub fn loads(&self) -> watch::Receiver<Vec<Load>> {
+    /// Ten times a second or more, once the job runs.
+    pub fn loads(&self) -> watch::Receiver<Option<JobLoad>> {
         self.loads.subscribe()
     }
 
@@ -141,9 +141,13 @@ impl Functions {
         if worker == WorkerId::EMBEDDED {
             let hosts = self.hosts.borrow();
             let latest = Vec::from_iter(hosts.values().map(|host| &host.latest));
-            let slots = hosts.values().map(|host| host.slots).sum();
-            let rented = hosts.values().filter(|host| host.is_rented).map(|host| host.slots).sum();
-            self.loads.send_replace(totals.loads(&latest, slots, rented, now));
+            self.loads.send_replace(Some(JobLoad {
+                at: now,
+                slots: hosts.values().map(|host| host.slots).sum(),
+                rented_slots: hosts.values().filter(|host| host.is_rented).map(|host| host.slots).sum(),
+                offloaded: totals.offloaded,
+                environments: totals.loads(&latest),
+            }));
         }
     }
 

@@ -21,7 +21,7 @@ pub use crate::cluster::{Listing, Registry, Rental, listen_for_workers};
 pub use crate::engine::{Engine, run};
 pub use crate::functions::{ExpectedFunction, FunctionStatus, Functions, HostedFunction};
 pub use crate::job::{Durability, Job, Placement, Request, SdkSetup};
-pub use crate::load::Load;
+pub use crate::load::{JobLoad, Load, SourceLoad};
 pub use crate::machine::PauseTerms;
 pub use crate::metrics::Metrics;
 pub use crate::status::{Checkpoint, Hold, Status, TaskStatus};

@@ -32,6 +32,8 @@ pub struct Dag {
     pub(crate) exact_triggers: bool,
     /// Whether the same input must give the same output.
     pub(crate) deterministic: bool,
+    /// Whether its bounded stages get routers too.
+    pub(crate) offloads_bounded: bool,
     /// The marks of a profile: by the id of a vertex, the tag of the output to spread.
     pub(crate) spread: HashMap<String, String>,
     /// The ids of the combiners whose partial combine does not pay.

@@ -1,46 +1,46 @@
-//! The scaling policy: keep use between 60 and 80 % of capacity, and size for 70 %.
+//! The scaling policy. A job is a queue: work arrives at some rate, and some is waiting.
 //!
-//! A slot of a rented VM counts as a function. Work and capacity are in slots of the VM. Scaling out is quick, since a backlog grows by the moment. Scaling in
-//! waits, and waits longer each time that it had to be taken back.
+//! It needs the capacity for what arrives, and for what waits to be gone by the recovery deadline. While it has that,
+//! nothing is added. Otherwise it is sized for that at once, with headroom. It scales in by its measured use, after a wait.
+//!
+//! Work and capacity are in slots of the VM. A slot of a rented VM counts as a function.
 
 use std::collections::VecDeque;
 
+use serde::Serialize;
+use sponge_coordinator::Load;
+
+use crate::demand::{Demand, DemandEstimator, PERSISTENCE};
+
+/// The use that it sizes for, and the use below which it scales in.
+const AIM: f64 = 0.75;
 const LOW: f64 = 0.6;
-const AIM: f64 = 0.7;
-const HIGH: f64 = 0.8;
-const SATURATED: f64 = 0.95;
-/// Demand above this share of capacity is acted on at the first sample.
-const OVERRUN: f64 = 1.1;
-/// Demand above this share wakes the whole warm pool: the first sight of a burst is mostly too small.
-const SURGE: f64 = 1.4;
-/// So does input that has grown by these factors within `JUMP_WITHIN` seconds, on top of an overrun or of high use.
-const JUMP: (f64, f64) = (1.5, 2.0);
-const JUMP_WITHIN: f64 = 0.5;
 /// The last function goes if the VM alone would be no busier than this. Offload has costs that go with it.
 const ALONE: f64 = 0.9;
+/// A backlog of less than this share of the latency target is ordinary queueing, and a smaller share of the functions is
+/// not worth releasing.
+const NEGLIGIBLE: f64 = 0.1;
 
-/// The seconds for which use must be saturated, or above the band.
-const SATURATED_FOR: f64 = 0.8;
-const HIGH_FOR: f64 = 3.0;
-/// The seconds for which it must be below the band, at first and at most.
-const HOLD: (f64, f64) = (2.0, 64.0);
-/// Between this share and the band, noise may be the cause and little is to be saved, so it waits at least this long.
-const NEAR: (f64, f64) = (0.5, 10.0);
-/// Scaling out this soon after scaling in shows that to have been hasty.
+/// The seconds for which use must be low. They double each time that scaling in is taken back within `REGRET_WITHIN`.
+const FIRST_HOLD: f64 = 2.0;
+const LONGEST_HOLD: f64 = 64.0;
 const REGRET_WITHIN: f64 = 10.0;
-/// After this many seconds without regret, the earlier ones are forgotten.
-const FORGET_AFTER: f64 = 600.0;
 
-/// Once capacity has grown by this factor, throughput must have grown by this share of that before it grows further.
-const PROOF: (f64, f64) = (1.5, 0.25);
-/// If it has not, the seconds until more functions are tried all the same. They double each time.
-const DOUBT: f64 = 15.0;
+/// A rise of the arrival rate is taken to go on by no more than this factor.
+const LARGEST_RISE: f64 = 2.5;
+/// Beyond the warm pool, one decision multiplies capacity by no more than this.
+const LARGEST_STEP: f64 = 8.0;
+/// Once capacity has grown by this factor, throughput must grow by `LEAST_GAIN` of that before capacity grows further.
+const TRIAL_GROWTH: f64 = 1.5;
+const LEAST_GAIN: f64 = 0.25;
+/// If functions have not helped, the seconds until more are tried. They double each time.
+const FIRST_PAUSE: f64 = 15.0;
+/// No pause is longer, and no regret is remembered for longer.
+const MEMORY: f64 = 600.0;
 
 /// What a job has asked for.
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
-    /// The slots of the VM.
-    pub slots: usize,
     /// The most functions.
     pub most: usize,
     /// The functions that are kept warm.
@@ -51,27 +51,28 @@ pub struct Policy {
     pub recovery_deadline: f64,
 }
 
-/// The load at one moment.
-#[derive(Debug, Clone, Copy, Default)]
+/// A job at one moment.
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Sample {
     /// In seconds.
     pub now: f64,
-    /// The work done so far.
-    pub work: f64,
-    /// The elements that sources have read so far.
-    pub elements: f64,
-    /// The work that arrives in a second, where that is known to differ from what is done.
-    pub demand: Option<f64>,
-    /// The work that waits.
-    pub backlog: f64,
-    /// The seconds for which the oldest of that has waited.
-    pub lag: f64,
-    /// The most functions that could be kept busy.
-    pub useful: usize,
-    /// The work that a function does in a second.
-    pub speed: f64,
+    /// The slots of its VMs, without those that are rented.
+    pub slots: usize,
     /// The functions that are working.
     pub ready: usize,
+    /// What its workers have measured.
+    pub load: Load,
+}
+
+impl Sample {
+    fn capacity(&self, functions: usize) -> f64 {
+        self.slots as f64 + functions as f64 * self.load.function_speed
+    }
+
+    /// The functions that it takes to have this `capacity`.
+    fn functions_for(&self, capacity: f64) -> usize {
+        ((capacity - self.slots as f64) / self.load.function_speed - 1e-9).ceil() as usize
+    }
 }
 
 /// A change in the number of functions or, once, the news of what forbids one.
@@ -83,69 +84,82 @@ pub struct Decision {
     pub reason: String,
 }
 
-/// Totals up to a moment.
+/// A number of functions, and why.
+struct Wish {
+    functions: usize,
+    reason: String,
+}
+
+/// Totals up to a moment, and the lag and the arrival rate then.
 #[derive(Clone, Copy)]
 struct Mark {
     now: f64,
     work: f64,
-    elements: f64,
+    completed: f64,
     capacity: f64,
     lag: f64,
+    arrival_rate: f64,
 }
 
 /// Averages over the last seconds.
 #[derive(Clone, Copy)]
 struct Span {
+    /// In slots, and as a share of what was working.
     used: f64,
-    throughput: f64,
     share: f64,
+    throughput: f64,
     first_lag: f64,
+}
+
+/// How the job did before it last scaled out.
+#[derive(Clone, Copy)]
+struct Baseline {
+    functions: usize,
+    throughput: f64,
+    /// Whether input had long been late, so that this throughput was all that it could do.
+    was_late: bool,
 }
 
 /// Turns samples into decisions.
 pub struct Controller {
     policy: Policy,
-    target: usize,
+    estimator: DemandEstimator,
     marks: VecDeque<Mark>,
-    ready: usize,
-    /// When the target or the working functions last changed. Use from before then says little.
-    changed_at: f64,
+    target: usize,
     decided_at: f64,
-    hold: f64,
+    /// When all of the target first worked.
+    reached_at: Option<f64>,
     has_explained: bool,
-    /// The functions and the throughput from before it last scaled out.
-    baseline: Option<(usize, f64)>,
-    doubt: f64,
-    /// When it last scaled in, and at what use.
-    shrunk: Option<(f64, f64)>,
-    /// When that was last taken back, the functions that were too few, and for what use.
-    regret: Option<(f64, usize, f64)>,
+
+    hold: f64,
+    shrunk_at: f64,
+
+    /// When the job last wanted more, or was late.
+    pressed_at: f64,
+    baseline: Option<Baseline>,
+    /// Until then, no function is added.
+    paused_until: f64,
+    pause: f64,
 }
 
 impl Controller {
     /// A controller that asks for no functions yet.
     pub fn new(policy: Policy) -> Self {
-        let (marks, has_explained, baseline, shrunk, regret) = Default::default();
-        let (changed_at, decided_at) = (f64::NEG_INFINITY, f64::NEG_INFINITY);
         Self {
             policy,
+            estimator: DemandEstimator::default(),
+            marks: VecDeque::new(),
             target: 0,
-            marks,
-            ready: 0,
-            changed_at,
-            decided_at,
-            hold: HOLD.0,
-            has_explained,
-            baseline,
-            doubt: DOUBT,
-            shrunk,
-            regret,
+            decided_at: f64::NEG_INFINITY,
+            reached_at: None,
+            has_explained: false,
+            hold: FIRST_HOLD,
+            shrunk_at: f64::NEG_INFINITY,
+            pressed_at: f64::NEG_INFINITY,
+            baseline: None,
+            paused_until: f64::NEG_INFINITY,
+            pause: FIRST_PAUSE,
         }
-    }
-
-    /// Takes note of workers that have joined or left for good.
-    pub fn set_slots(&mut self, slots: usize) {
-        self.policy.slots = slots;
     }
 
     /// The functions that it asks for.
@@ -155,69 +169,58 @@ impl Controller {
 
     /// The busy share of the VM and the working functions, over the last seconds.
     pub fn usage(&self) -> f64 {
-        self.span(HIGH_FOR).map_or(0.0, |span| span.share)
+        self.span(FIRST_HOLD).map_or(0.0, |span| span.share)
     }
 
     /// Takes the next sample.
     pub fn decide(&mut self, sample: &Sample) -> Option<Decision> {
+        let (demand, now) = (self.estimator.observe(sample.now, &sample.load), sample.now);
         self.record(sample);
-        let (from, now) = (self.target, sample.now);
-        let most = self.policy.most.min(sample.useful.max(from));
-        let mut growth = self.reason_to_grow(sample).filter(|(wanted, _)| *wanted > from);
-        let obstacle = match growth.as_ref().map(|_| self.has_paid(sample)) {
-            Some(_) if from == self.policy.most => Some("the cap allows no more"),
-            Some(Some(false)) => Some("the last ones have not helped, so something else holds the job back"),
-            Some(None) => {
-                growth = None;
-                None
-            }
-            _ => None,
-        };
-        if let Some(obstacle) = obstacle
-            && let Some((_, reason)) = growth.take()
-            && !std::mem::replace(&mut self.has_explained, true)
-        {
-            return Some(Decision { from, to: from, reason: format!("{reason}, but {obstacle}") });
+        let more = self.shortfall(sample, demand).or_else(|| self.lateness(sample));
+        let is_pressed = more.is_some() || sample.load.lag > self.policy.latency_target / 2.0;
+        if is_pressed {
+            self.pressed_at = now;
+        } else if now - self.pressed_at > REGRET_WITHIN {
+            (self.paused_until, self.pause) = (now, FIRST_PAUSE);
         }
-        let (to, reason) = match growth.filter(|(wanted, _)| most.min(*wanted) > from) {
-            Some((wanted, mut reason)) => {
-                if wanted > most {
-                    let limit = if most == self.policy.most { "the cap allows" } else { "the work can be spread over" };
-                    reason += &format!("; {wanted} are wanted, but {limit} no more");
-                }
-                if let Some((at, used)) = self.shrunk.take().filter(|(at, _)| now - at < REGRET_WITHIN) {
-                    // A stumble just after the last function went does not show that the VM needs one for good.
-                    let used = if from == 0 && now - at < HIGH_FOR { f64::INFINITY } else { used };
-                    (self.hold, self.regret) = ((2.0 * self.hold).min(HOLD.1), Some((now, from, used)));
-                }
-                if self.baseline.is_none_or(|(functions, _)| self.growth_since(functions) >= PROOF.0) {
-                    self.doubt = if self.has_explained { 2.0 * self.doubt } else { DOUBT };
-                    self.baseline = self.span(1.0).map(|span| (sample.ready, span.throughput));
-                }
-                (wanted.min(most), reason)
+        if now - self.pressed_at > PERSISTENCE {
+            self.baseline = None;
+        }
+        let fewer = if is_pressed { self.unusable(sample) } else { self.surplus(sample, demand) };
+        let Wish { functions, reason } = match fewer.filter(|wish| wish.functions < self.target) {
+            Some(wish) if is_pressed => self.begin_pause(now, wish),
+            Some(wish) => {
+                self.shrunk_at = now;
+                wish
             }
-            None => {
-                let (wanted, used, reason) = self.reason_to_shrink(sample).filter(|(wanted, ..)| *wanted < from)?;
-                (self.shrunk, self.baseline) = (Some((now, used)), None);
-                (wanted, reason)
-            }
+            None => self.grow(sample, demand, more?)?,
         };
-        (self.target, self.changed_at, self.decided_at, self.has_explained) = (to, now, now, false);
-        Some(Decision { from, to, reason })
+
+        let from = std::mem::replace(&mut self.target, functions);
+        if functions != from {
+            (self.decided_at, self.reached_at, self.has_explained) = (now, None, false);
+        } else if std::mem::replace(&mut self.has_explained, true) {
+            return None;
+        }
+        Some(Decision { from, to: functions, reason })
     }
 
     fn record(&mut self, sample: &Sample) {
-        let (now, capacity) = (sample.now, self.capacity(self.ready, sample));
-        let capacity = self.marks.back().map_or(0.0, |last| last.capacity + capacity * (now - last.now));
-        self.marks.push_back(Mark { now, work: sample.work, elements: sample.elements, capacity, lag: sample.lag });
-        while self.marks.get(1).is_some_and(|second| now - second.now >= self.hold.max(NEAR.1)) {
+        let (now, load) = (sample.now, &sample.load);
+        let completed = load.bounded_elements + load.sources.iter().map(|source| source.elements).sum::<f64>();
+        let arrival_rate = load.sources.iter().map(|source| source.arrival_rate).sum();
+        let capacity =
+            self.marks.back().map_or(0.0, |last| last.capacity + sample.capacity(sample.ready) * (now - last.now));
+
+        self.marks.push_back(Mark { now, work: load.work, completed, capacity, lag: load.lag, arrival_rate });
+        while self.marks.get(1).is_some_and(|second| now - second.now >= LONGEST_HOLD) {
             self.marks.pop_front();
         }
-        if std::mem::replace(&mut self.ready, sample.ready) != sample.ready {
-            self.changed_at = now;
+        if sample.ready >= self.target {
+            self.reached_at.get_or_insert(now);
         }
-        if self.regret.take_if(|(at, ..)| now - *at > FORGET_AFTER).is_some() {
-            self.hold = HOLD.0;
+        if now - self.decided_at > MEMORY && self.target == 0 {
+            self.hold = FIRST_HOLD;
         }
     }
 
@@ -225,24 +228,19 @@ impl Controller {
         let last = self.marks.back()?;
         let first =
             self.marks.get(self.marks.partition_point(|mark| last.now - mark.now >= seconds).checked_sub(1)?)?;
-        let work = last.work - first.work;
+        let (work, passed) = (last.work - first.work, last.now - first.now);
         Some(Span {
-            used: work / (last.now - first.now),
-            throughput: (last.elements - first.elements) / (last.now - first.now),
+            used: work / passed,
             share: work / (last.capacity - first.capacity),
+            throughput: (last.completed - first.completed) / passed,
             first_lag: first.lag,
         })
     }
 
-    /// How many times more the sources are reading than in the seconds before.
-    fn jump(&self) -> Option<f64> {
-        let read = |seconds: f64| self.span(seconds).map(|span| span.throughput * seconds);
-        let (recent, later, all) = (read(JUMP_WITHIN)?, read(JUMP_WITHIN + 1.0)?, read(JUMP_WITHIN + 2.0)?);
-        let seconds_before = [later - recent, all - later];
-        // A stream that has only just begun has not jumped, nor has one that makes up for a stall.
-        let was_steady = seconds_before[0] < JUMP.0 * seconds_before[1];
-        (was_steady && later / (JUMP_WITHIN + 1.0) > JUMP.0 * seconds_before[1])
-            .then(|| recent / JUMP_WITHIN / seconds_before[0].max(seconds_before[1]))
+    /// The last `seconds`, if all of the target has worked for that long.
+    fn settled(&self, seconds: f64) -> Option<Span> {
+        let (now, reached_at) = (self.marks.back()?.now, self.reached_at?);
+        self.span(seconds).filter(|_| now - reached_at >= seconds)
     }
 
     /// The work of the busiest second among the last `seconds`.
@@ -255,94 +253,140 @@ impl Controller {
         self.marks.iter().filter(|mark| mark.now >= since).filter_map(rate_from).fold(0.0, f64::max)
     }
 
-    fn capacity(&self, functions: usize, sample: &Sample) -> f64 {
-        self.policy.slots as f64 + functions as f64 * sample.speed
+    /// The factor by which the arrival rate stands above the highest that it had a moment ago.
+    fn rise(&self) -> f64 {
+        let Some(last) = self.marks.back() else { return 1.0 };
+        let earlier =
+            self.marks.iter().filter(|mark| (PERSISTENCE..2.0 * PERSISTENCE).contains(&(last.now - mark.now)));
+        earlier
+            .map(|mark| mark.arrival_rate)
+            .reduce(f64::max)
+            .map_or(1.0, |before| (last.arrival_rate / before).max(1.0))
     }
 
-    /// The functions with which `work` in a second is the share of capacity that is aimed for.
-    fn size(&self, work: f64, sample: &Sample) -> usize {
-        ((work / AIM - self.policy.slots as f64) / sample.speed - 1e-9).ceil() as usize
+    /// The capacity that keeps up, and clears the backlog by the deadline.
+    fn need(&self, demand: Demand) -> f64 {
+        demand.rate + demand.backlog / self.policy.recovery_deadline
     }
 
-    fn growth_since(&self, functions: usize) -> f64 {
-        (self.policy.slots + self.target) as f64 / (self.policy.slots + functions) as f64
-    }
-
-    /// Whether the functions beyond the baseline have raised throughput; `None` if it is too early to say.
-    ///
-    /// Functions that queue for one database, or for the VM, look ever busier. The warm pool needs no such proof.
-    fn has_paid(&self, sample: &Sample) -> Option<bool> {
-        let Some((functions, before)) = self.baseline.filter(|_| self.target >= self.policy.warm) else {
-            return Some(true);
-        };
-        let growth = self.growth_since(functions);
-        if growth < PROOF.0 {
-            return Some(true);
-        }
-        let now = self.span(1.0).filter(|_| sample.ready >= self.target && sample.now - self.changed_at >= 1.0)?;
-        Some(now.throughput >= before * (1.0 + PROOF.1 * (growth - 1.0)) || sample.now - self.decided_at > self.doubt)
-    }
-
-    fn reason_to_grow(&self, sample: &Sample) -> Option<(usize, String)> {
-        let (Policy { latency_target, recovery_deadline, .. }, lag) = (self.policy, sample.lag);
-        let (capacity, catch_up) = (self.capacity(self.target, sample), sample.backlog / recovery_deadline);
-        let jump = self.jump().unwrap_or(0.0);
-        if let Some(demand) = sample.demand.filter(|demand| demand + catch_up > OVERRUN * capacity) {
-            let pool = if demand > SURGE * capacity || jump > JUMP.0 { self.policy.warm } else { 0 };
-            // One slow bundle can make demand look huge, so cold starts wait until input is late as well.
-            let most = if lag > latency_target / 4.0 { usize::MAX } else { self.policy.warm };
-            let reason = format!(
-                "work for {demand:.1} slots arrives, and a backlog of {:.1} slot-seconds is to go in {recovery_deadline} s",
-                sample.backlog
-            );
-            let wanted = self.size(demand + catch_up, sample).min(most).max(pool);
-            if wanted > self.target {
-                return Some((wanted, reason));
-            }
-        }
-
-        let settled = |seconds: f64| self.span(seconds).filter(|_| sample.now - self.changed_at >= seconds);
-        if sample.ready < self.target {
-            None
-        } else if jump > JUMP.1
-            && self.target < self.policy.warm
-            && settled(JUMP_WITHIN).is_some_and(|span| span.share > HIGH)
-        {
-            // The source keeps up, and the work behind it is still to come.
-            Some((self.policy.warm, format!("the input has grown {jump:.1} times, and use is high")))
-        } else if sample.demand.is_none() && settled(SATURATED_FOR).is_some_and(|span| span.share > SATURATED) {
-            let doubled = self.size(2.0 * AIM * capacity, sample).max(self.size(capacity + catch_up, sample));
-            Some((doubled, "every slot is busy, and the demand is unknown".into()))
-        } else if let Some(span) = settled(HIGH_FOR).filter(|span| span.share > HIGH) {
-            let reason = format!("use has been {:.0} % for {HIGH_FOR} s", 100.0 * span.share);
-            Some((self.size(span.used + catch_up, sample), reason))
-        } else {
-            let is_stuck = |span: &Span| span.first_lag > latency_target && lag >= span.first_lag;
-            let reason = || format!("some input is {lag:.1} s late, and is not catching up");
-            settled(latency_target.max(1.0))
-                .filter(is_stuck)
-                .map(|_| (self.target + self.target.div_ceil(4).max(1), reason()))
-        }
-    }
-
-    /// Also returns the use that it goes by.
-    fn reason_to_shrink(&self, sample: &Sample) -> Option<(usize, f64, String)> {
-        let (latest, capacity) = (self.span(1.0)?, self.capacity(self.target, sample));
-        let is_near = self.span(self.hold)?.used.max(latest.used) > NEAR.0 * capacity;
-        let hold = if is_near { self.hold.max(NEAR.1) } else { self.hold };
-        // Functions that are lost and replaced all the time must not keep the job from scaling in.
-        let span = self.span(hold).filter(|_| sample.now - self.decided_at >= hold)?;
-        if span.used.max(latest.used) >= LOW * capacity || latest.share > SATURATED {
+    fn shortfall(&self, sample: &Sample, demand: Demand) -> Option<Wish> {
+        let (Demand { rate, backlog, .. }, capacity) = (demand, sample.capacity(self.target));
+        if self.need(demand) <= capacity || backlog <= NEGLIGIBLE * self.policy.latency_target * capacity {
             return None;
         }
-        let used = self.peak(hold).max(latest.used);
-        if sample.lag.max(latest.first_lag) > self.policy.latency_target / 2.0 {
-            return Some((sample.useful, used, "the work cannot be spread over more".into()));
+        let deadline = self.policy.recovery_deadline;
+        let arrives = if rate > 0.0 { format!("work for {rate:.1} slots arrives, and ") } else { String::new() };
+        // The first sight of a burst is mostly too small, so its rise is taken to go on, as far as the warm pool reaches.
+
+        let ahead = sample
+            .functions_for(self.need(Demand { rate: rate * self.rise().min(LARGEST_RISE), backlog }) / AIM)
+            .min(self.policy.warm);
+        Some(Wish {
+            functions: sample.functions_for(self.need(demand) / AIM).max(ahead),
+            reason: format!("{arrives}a backlog of {backlog:.1} slot-seconds is to go in {deadline} s"),
+        })
+    }
+
+    /// The sum may be enough while one part of the job falls behind, since work never spreads quite evenly.
+    fn lateness(&self, sample: &Sample) -> Option<Wish> {
+        let (lag, before) = (sample.load.lag, self.settled(PERSISTENCE)?.first_lag);
+        (before > self.policy.latency_target / 2.0 && lag > before.max(self.policy.latency_target)).then(|| Wish {
+            functions: self.target + self.target.div_ceil(4).max(1),
+            reason: format!("some input is {lag:.1} s late, and is not catching up"),
+        })
+    }
+
+    /// As much of `wish` as the job may have now.
+    fn grow(
+        &mut self,
+        sample: &Sample,
+        demand: Demand,
+        Wish { functions: mut wanted, mut reason }: Wish,
+    ) -> Option<Wish> {
+        if sample.now < self.paused_until {
+            return None;
         }
-        let sized = if used <= ALONE * self.policy.slots as f64 { 0 } else { self.size(used, sample) };
-        // What was too few before is too few again, unless there is clearly less to do.
-        let least = self.regret.filter(|(.., before)| used > 0.9 * before).map_or(0, |(_, too_few, _)| too_few + 1);
+        let growth = |baseline: Baseline| sample.capacity(self.target) / sample.capacity(baseline.functions);
+        // Functions that queue for one database, or for the VM, look ever busier. The warm pool needs no such proof.
+        match self.baseline.filter(|it| growth(*it) >= TRIAL_GROWTH && self.target >= self.policy.warm) {
+            // While none has come, the backlog grows whatever is ordered. What arrives may have been put too low, though.
+            Some(baseline) if sample.ready <= baseline.functions => {
+                wanted = wanted.min(sample.functions_for(demand.rate / AIM))
+            }
+            Some(baseline) => {
+                let expected = baseline.throughput * (1.0 + LEAST_GAIN * (growth(baseline) - 1.0));
+                if self.settled(PERSISTENCE)?.throughput < expected {
+                    let functions = if baseline.was_late { baseline.functions } else { self.target };
+                    reason += ", but the last ones have not helped, so something else holds the job back";
+                    return Some(self.begin_pause(sample.now, Wish { functions, reason }));
+                }
+                self.baseline = None;
+            }
+            None => {}
+        }
+
+        let step = sample.functions_for(LARGEST_STEP * sample.capacity(sample.ready)).max(self.policy.warm);
+        let functions = wanted.min(step).min(sample.load.useful_functions).min(self.policy.most);
+        if self.target == self.policy.most {
+            return Some(Wish { functions: self.target, reason: format!("{reason}, but the cap allows no more") });
+        } else if functions <= self.target {
+            return None;
+        } else if functions < wanted.min(step) {
+            let limit = if functions == self.policy.most { "the cap allows" } else { "the work can be spread over" };
+            reason += &format!("; {wanted} are wanted, but {limit} no more");
+        }
+
+        if sample.now - std::mem::replace(&mut self.shrunk_at, f64::NEG_INFINITY) < REGRET_WITHIN {
+            self.hold = LONGEST_HOLD.min(2.0 * self.hold);
+        }
+        let measured = self.span(PERSISTENCE).map(|span| Baseline {
+            functions: sample.ready,
+            throughput: span.throughput,
+            was_late: span.first_lag > self.policy.latency_target && self.settled(PERSISTENCE).is_some(),
+        });
+        self.baseline = self.baseline.or(measured);
+        Some(Wish { functions, reason })
+    }
+
+    /// Adds no function for a while, since the last ones have not helped.
+    fn begin_pause(&mut self, now: f64, wish: Wish) -> Wish {
+        (self.baseline, self.paused_until, self.has_explained) = (None, now + self.pause, false);
+        self.pause = MEMORY.min(2.0 * self.pause);
+        wish
+    }
+
+    /// The functions for this much work in a second.
+    fn fit(sample: &Sample, used: f64) -> usize {
+        if used <= ALONE * sample.slots as f64 { 0 } else { sample.functions_for(used / AIM) }
+    }
+
+    /// For a job that is late: functions may be idle all the same, as beside a hot key.
+    fn unusable(&self, sample: &Sample) -> Option<Wish> {
+        if sample.load.useful_functions == 0 && sample.now - self.decided_at >= FIRST_HOLD {
+            return Some(Wish { functions: 0, reason: "no work can go to them".into() });
+        }
+        // Input that falls further behind meanwhile shows that sooner.
+        let patient = self.policy.recovery_deadline.clamp(FIRST_HOLD, LONGEST_HOLD);
+        let seconds = if self.lateness(sample).is_some() { PERSISTENCE } else { patient };
+        let span = self.settled(seconds).filter(|span| span.share < LOW * AIM)?;
+        Some(Wish {
+            functions: Self::fit(sample, span.used),
+            reason: format!("use has been {:.0} % for {seconds} s, so the work cannot be spread", 100.0 * span.share),
+        })
+    }
+
+    /// For a job that keeps up.
+    fn surplus(&self, sample: &Sample, demand: Demand) -> Option<Wish> {
+        let (hold, capacity) = (self.hold, sample.capacity(self.target));
+        // Functions that are lost and replaced all the time, or never come, must not keep the job from scaling in.
+        let span = self.span(hold).filter(|_| sample.now - self.reached_at.unwrap_or(self.decided_at) >= hold)?;
+        let latest = self.span(1.0)?;
+        if span.used.max(latest.used) >= LOW * capacity || latest.share > ALONE {
+            return None;
+        }
+        let fitting = Self::fit(sample, self.peak(hold).max(latest.used));
+        let functions = fitting.max(sample.functions_for(self.need(demand)));
         let reason = format!("use has been {:.0} % for {hold} s", 100.0 * span.used / capacity);
-        Some((sized.max(least), used, reason))
+        (functions as f64 <= (1.0 - NEGLIGIBLE) * self.target as f64).then_some(Wish { functions, reason })
     }
 }

@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
+use crate::bill::Bill;
 use crate::invocation::Arrival;
-use crate::warming::Rounds;
+use crate::warming::WarmPool;
 use crate::{Cloud, Function, Notice, cloud, invocation};
 
 /// The same failure is reported no more often.
@@ -22,7 +23,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
 enum Phase {
     Starting(oneshot::Receiver<Arrival>),
-    /// Ready, and kept open only so that the rest of a round gets other sandboxes.
+    /// Ready, and kept open as a standby, or so that the rest of a round gets other sandboxes.
     Held(HostedFunction),
     Working(HostedFunction),
     Ending,
@@ -31,14 +32,9 @@ enum Phase {
 struct Invocation {
     phase: Phase,
     task: AbortOnDropHandle<()>,
-}
-
-/// What has been used since it was last taken.
-#[derive(Default)]
-pub(crate) struct Bill {
-    pub invocations: u64,
-    pub seconds: f64,
-    pub dollars: f64,
+    invoked_at: Instant,
+    /// Whether it is open only for the warm pool.
+    is_for_pool: bool,
 }
 
 pub(crate) struct Fleet {
@@ -49,7 +45,7 @@ pub(crate) struct Fleet {
     functions: Arc<Functions>,
     /// Oldest first.
     open: Vec<Invocation>,
-    rounds: Rounds,
+    pool: WarmPool,
     backoff: Backoff,
     has_been_warm: bool,
     complained_at: Option<Instant>,
@@ -61,14 +57,14 @@ pub(crate) struct Fleet {
 impl Fleet {
     pub fn new(cloud: Arc<Cloud>, function: Function, environment: EnvironmentId, functions: Arc<Functions>) -> Self {
         let (open, backoff, has_been_warm, complained_at, is_out, bill) = Default::default();
-        let (rounds, billed_to) = (Rounds::new(), Instant::now());
+        let (pool, billed_to) = (WarmPool::new(Instant::now()), Instant::now());
         Self {
             cloud,
             function,
             environment,
             functions,
             open,
-            rounds,
+            pool,
             backoff,
             has_been_warm,
             complained_at,
@@ -80,6 +76,11 @@ impl Fleet {
 
     pub fn open(&self) -> usize {
         self.open.len()
+    }
+
+    /// What those cost in an hour.
+    pub fn dollars_per_hour(&self) -> f64 {
+        3600.0 * self.open.len() as f64 * self.function.dollars_per_second
     }
 
     pub fn working(&self) -> usize {
@@ -100,6 +101,7 @@ impl Fleet {
             self.open[index].phase = match arrival {
                 Ok(Ok(function)) => {
                     self.backoff.on_success();
+                    self.pool.on_start(self.open[index].invoked_at.elapsed());
                     if std::mem::take(&mut self.is_out) {
                         tell(Notice::News("Functions are available again.".into()));
                     }
@@ -130,9 +132,39 @@ impl Fleet {
 
     /// Gets or releases functions, so that `target` work and `warm` stay warm, with at most `most` open.
     pub fn steer(&mut self, target: usize, warm: usize, most: usize, tell: &dyn Fn(Notice)) {
-        let now = Instant::now();
+        let (now, target) = (Instant::now(), target.min(most));
         self.clear_up(now);
+        self.put_to_work(target);
 
+        let size = self.pool.size(warm, target).min(most);
+        let is_in_round = self.pool.is_in_round(size, target > 0, now);
+        let standby = if warm > 0 { self.pool.standby(target).min(most - target) } else { 0 };
+        let wanted = if is_in_round { size.max(target) } else { target + standby };
+        while self.backoff.allows(now) && self.alive() < wanted && self.open.len() < most {
+            self.invoke(self.alive() >= target);
+        }
+        if is_in_round && self.count(|phase| matches!(phase, Phase::Starting(_))) > 0 {
+            return;
+        }
+        if is_in_round {
+            let ready = self.alive();
+            self.pool.end_round(ready, size, now);
+            if ready >= warm.min(most) && !std::mem::replace(&mut self.has_been_warm, true) {
+                let verb = if ready == 1 { "function is" } else { "functions are" };
+                tell(Notice::News(format!("{ready} {verb} warm.")));
+            }
+        }
+        for invocation in self.open.iter_mut().filter(|it| matches!(it.phase, Phase::Held(_))).skip(standby) {
+            invocation.phase = Phase::Ending;
+        }
+    }
+
+    fn alive(&self) -> usize {
+        self.count(|phase| !matches!(phase, Phase::Ending))
+    }
+
+    /// Has as near to `target` functions work as are ready.
+    fn put_to_work(&mut self, target: usize) {
         let mut working = 0;
         for invocation in &mut self.open {
             invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
@@ -145,44 +177,23 @@ impl Fleet {
             invocation.phase = match std::mem::replace(&mut invocation.phase, Phase::Ending) {
                 Phase::Held(function) if working < target => {
                     working += 1;
+                    invocation.is_for_pool = false;
                     function.work();
                     Phase::Working(function)
                 }
                 phase => phase,
             };
         }
-
-        let is_warming = warm > 0 && self.rounds.is_on(now);
-        let wanted = if is_warming { target.max(warm) } else { target };
-        let missing = wanted.saturating_sub(self.count(|phase| !matches!(phase, Phase::Ending)));
-        if self.backoff.allows(now) {
-            (0..missing.min(most.saturating_sub(self.open.len()))).for_each(|_| self.invoke());
-        }
-        if is_warming && self.count(|phase| matches!(phase, Phase::Starting(_))) > 0 {
-            return;
-        }
-        if is_warming {
-            let ready = self.count(|phase| !matches!(phase, Phase::Ending));
-            self.rounds.end(now, ready >= warm);
-            if ready >= warm && !std::mem::replace(&mut self.has_been_warm, true) {
-                let verb = if ready == 1 { "function is" } else { "functions are" };
-                tell(Notice::News(format!("{ready} {verb} warm.")));
-            }
-        }
-        for invocation in self.open.iter_mut().filter(|invocation| matches!(invocation.phase, Phase::Held(_))) {
-            invocation.phase = Phase::Ending;
-        }
     }
 
     /// Bills the time that has passed, and lets go of the functions that have left.
     fn clear_up(&mut self, now: Instant) {
-        let seconds = (now - std::mem::replace(&mut self.billed_to, now)).as_secs_f64() * self.open.len() as f64;
-        self.bill.seconds += seconds;
-        self.bill.dollars += seconds * self.function.dollars_per_second;
+        let seconds = (now - std::mem::replace(&mut self.billed_to, now)).as_secs_f64();
         for invocation in &mut self.open {
+            self.bill.add(invocation.is_for_pool, 0, seconds, seconds * self.function.dollars_per_second);
             let (Phase::Working(function) | Phase::Held(function)) = &invocation.phase else { continue };
             if function.status.dismissed.is_cancelled() || function.status.closed.is_cancelled() {
-                self.rounds.on_loss(now);
+                self.pool.on_loss(now);
             }
             if function.status.leaving.is_cancelled() || function.is_misplaced() {
                 invocation.phase = Phase::Ending;
@@ -191,7 +202,7 @@ impl Fleet {
         self.open.retain(|invocation| !(matches!(invocation.phase, Phase::Ending) && invocation.task.is_finished()));
     }
 
-    fn invoke(&mut self) {
+    fn invoke(&mut self, is_for_pool: bool) {
         let (arrived, arrival) = oneshot::channel();
         let running = invocation::run(
             self.cloud.clone(),
@@ -200,9 +211,8 @@ impl Fleet {
             self.environment,
             arrived,
         );
-        self.open
-            .push(Invocation { phase: Phase::Starting(arrival), task: AbortOnDropHandle::new(tokio::spawn(running)) });
-        self.bill.invocations += 1;
-        self.bill.dollars += cloud::REQUEST;
+        let task = AbortOnDropHandle::new(tokio::spawn(running));
+        self.open.push(Invocation { phase: Phase::Starting(arrival), task, invoked_at: Instant::now(), is_for_pool });
+        self.bill.add(is_for_pool, 1, 0.0, cloud::REQUEST);
     }
 }

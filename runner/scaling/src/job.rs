@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use sponge_coordinator::{Functions, Load, Metrics};
+use sponge_coordinator::{Functions, JobLoad, Metrics};
 use sponge_plan::{Environment, EnvironmentId};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use crate::fleet::{Bill, Fleet};
+use crate::fleet::Fleet;
 use crate::rentals::Rentals;
 use crate::{Cloud, Controller, Decision, Function, Notice, Policy, Sample, VmPool};
 
@@ -42,6 +43,8 @@ pub struct Scaled {
     pub vm_pool: Option<Arc<VmPool>>,
     /// Each environment that offloads, with the function for it if one has answered.
     pub environments: Vec<(EnvironmentId, Environment, Option<Function>)>,
+    /// Those of them that run a stream. Only they have a warm pool, unless the job asks for one.
+    pub streaming: Vec<EnvironmentId>,
     /// Where they join the job.
     pub functions: Arc<Functions>,
     /// Its caps.
@@ -95,14 +98,14 @@ fn fleets(scalers: &mut [Scaler]) -> impl Iterator<Item = &mut Fleet> {
     scalers.iter_mut().filter_map(|scaler| scaler.fleet.as_mut())
 }
 
-/// Runs until it is dropped, which releases every function and VM.
-pub async fn scale(mut job: Scaled) {
+/// Runs until it is told to `stop`, or is dropped. Either releases every function and VM.
+pub async fn scale(mut job: Scaled, stop: CancellationToken) {
     let environments = std::mem::take(&mut job.environments);
     let mut finding: FuturesUnordered<_> = environments.into_iter().map(|each| job.scaler(each)).collect();
     let (mut scalers, mut loads, start) = (Vec::<Scaler>::new(), job.functions.loads(), Instant::now());
     let (mut reported_at, mut offloaded, mut awaits_first) = (start, 0, true);
-    let mut rentals = job.vm_pool.clone().map(|vm_pool| Rentals::new(vm_pool, job.id.clone(), job.limits.max_vms));
-    loop {
+    let mut rentals = job.vm_pool.clone().map(|vm_pool| Rentals::new(vm_pool, job.id.clone(), job.most_vms()));
+    while !stop.is_cancelled() {
         let arrivals = poll_fn(|context| {
             let ready = fleets(&mut scalers).map(|fleet| fleet.poll_arrivals(context, &job.tell));
             if ready.filter(Poll::is_ready).count() > 0 { Poll::Ready(()) } else { Poll::Pending }
@@ -110,15 +113,18 @@ pub async fn scale(mut job: Scaled) {
         tokio::select! {
             Some(scaler) = finding.next() => scalers.push(scaler),
             () = arrivals => {}
+            () = stop.cancelled() => {}
             Ok(()) = loads.changed() => {
-                let loads = loads.borrow_and_update();
-                share_out(&mut scalers, loads.first().map_or(0, |load| load.rented_slots));
-                scalers.iter_mut().for_each(|scaler| job.decide(scaler, &loads[scaler.environment], start));
+                let Some(load) = loads.borrow_and_update().clone() else { continue };
+                share_out(&mut scalers, load.rented_slots);
+                scalers.iter_mut().for_each(|scaler| job.decide(scaler, &load, start));
                 if let Some(rentals) = &mut rentals {
                     let rival = scalers.iter().filter_map(Scaler::rival).reduce(f64::min);
-                    rentals.steer(scalers.iter().map(Scaler::need).sum(), rival, &job.tell);
+                    let spent: f64 = fleets(&mut scalers).map(|fleet| fleet.dollars_per_hour()).sum();
+                    let budget = job.limits.max_dollars_per_hour - spent;
+                    rentals.steer(scalers.iter().map(Scaler::need).sum(), rival, budget, &job.tell);
                 }
-                let more = loads.first().map_or(0, |load| load.offloaded - std::mem::replace(&mut offloaded, load.offloaded));
+                let more = load.offloaded - std::mem::replace(&mut offloaded, load.offloaded);
                 if more > 0 {
                     job.metrics.count("offloaded_bundles", more);
                     if std::mem::take(&mut awaits_first) {
@@ -127,9 +133,9 @@ pub async fn scale(mut job: Scaled) {
                 }
             }
         }
-        job.steer(&mut scalers);
+        job.steer(&mut scalers, rentals.as_ref().map_or(0.0, Rentals::dollars_per_hour));
         awaits_first |= fleets(&mut scalers).all(|fleet| fleet.open() == 0);
-        if reported_at.elapsed() >= REPORT_EVERY {
+        if reported_at.elapsed() >= REPORT_EVERY || stop.is_cancelled() {
             reported_at = Instant::now();
             job.report(&mut scalers);
             rentals.iter_mut().for_each(|rentals| rentals.report(&job.metrics));
@@ -148,13 +154,18 @@ fn share_out(scalers: &mut [Scaler], mut slots: usize) {
 
 impl Scaled {
     fn policy(&self, most: usize, warm: usize) -> Policy {
-        let (slots, latency_target) = (self.slots, self.latency_target);
-        Policy { slots, most, warm, latency_target, recovery_deadline: self.limits.recovery_deadline }
+        Policy { most, warm, latency_target: self.latency_target, recovery_deadline: self.limits.recovery_deadline }
+    }
+
+    fn most_vms(&self) -> usize {
+        let affordable =
+            self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.affordable(self.limits.max_dollars_per_hour));
+        affordable.min(self.limits.max_vms)
     }
 
     async fn scaler(&self, (id, environment, mut found): (EnvironmentId, Environment, Option<Function>)) -> Scaler {
         let Some(cloud) = &self.cloud else {
-            let most = self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.slots.saturating_mul(self.limits.max_vms));
+            let most = self.vm_pool.as_ref().map_or(0, |vm_pool| vm_pool.slots.saturating_mul(self.most_vms()));
             return Scaler::new(id, self.policy(most, 0), None);
         };
         let mut complaint = String::new();
@@ -185,30 +196,22 @@ impl Scaled {
                 3600.0 * function.dollars_per_second
             )));
         }
-        let warm = warm_functions.unwrap_or(WARM_FOR * self.slots).min(most);
+        let usual = if self.streaming.contains(&id) { WARM_FOR * self.slots } else { 0 };
+        let warm = warm_functions.unwrap_or(usual).min(most);
         let fleet = Fleet::new(cloud.clone(), function, id, self.functions.clone());
         Scaler::new(id, self.policy(most, warm), Some(fleet))
     }
 
-    fn decide(&self, scaler: &mut Scaler, load: &Load, start: Instant) {
+    fn decide(&self, scaler: &mut Scaler, job_load: &JobLoad, start: Instant) {
+        let Some(mut load) = job_load.environments.get(scaler.environment).cloned() else { return };
         let (working, rented) = (scaler.fleet.as_ref().map_or(0, Fleet::working), scaler.rented);
-        scaler.controller.set_slots(load.slots - load.rented_slots);
         scaler.speed = load.function_speed;
-        let speed = match rented {
-            0 => scaler.speed,
-            _ => (working as f64 * scaler.speed + rented as f64) / (working + rented) as f64,
-        };
-        let sample = Sample {
-            now: (load.at - start).as_secs_f64(),
-            work: load.work,
-            elements: load.elements,
-            demand: load.demand,
-            backlog: load.backlog,
-            lag: load.lag,
-            useful: load.useful_functions,
-            speed,
-            ready: working + rented,
-        };
+        if rented > 0 {
+            load.function_speed = (working as f64 * scaler.speed + rented as f64) / (working + rented) as f64;
+        }
+        let (now, slots) = ((job_load.at - start).as_secs_f64(), job_load.slots - job_load.rented_slots);
+        let sample = Sample { now, slots, ready: working + rented, load };
+        tracing::debug!(job = self.id, environment = scaler.environment,  sample = %serde_json::json!(sample), "load");
         let Some(Decision { from, to, reason }) = scaler.controller.decide(&sample) else { return };
         let step = if from == to { format!("Staying at {to}") } else { format!("Scaling from {from} to {to}") };
         (self.tell)(Notice::Decision(match &scaler.fleet {
@@ -223,14 +226,14 @@ impl Scaled {
     }
 
     /// The caps hold for all open invocations of the job together, be they starting, warming or ending.
-    fn steer(&self, scalers: &mut [Scaler]) {
+    /// They have the money that its VMs leave.
+    fn steer(&self, scalers: &mut [Scaler], for_vms: f64) {
         for index in 0..scalers.len() {
             let others = || {
                 scalers.iter().enumerate().filter(|(other, _)| *other != index).filter_map(|(_, it)| it.fleet.as_ref())
             };
             let open: usize = others().map(Fleet::open).sum();
-            let dollars: f64 =
-                others().map(|fleet| 3600.0 * fleet.open() as f64 * fleet.function.dollars_per_second).sum();
+            let dollars = for_vms + others().map(Fleet::dollars_per_hour).sum::<f64>();
             let target = scalers[index].functions();
             let Scaler { policy, fleet: Some(fleet), .. } = &mut scalers[index] else { continue };
             let most = affordable(self.limits.max_dollars_per_hour - dollars, &fleet.function);
@@ -239,16 +242,8 @@ impl Scaled {
     }
 
     fn report(&self, scalers: &mut [Scaler]) {
-        for Fleet { bill, .. } in fleets(scalers) {
-            let (milliseconds, microdollars) = ((bill.seconds * 1e3).floor(), (bill.dollars * 1e6).floor());
-            self.metrics.count("function_invocations", bill.invocations);
-            self.metrics.count("function_milliseconds", milliseconds as u64);
-            self.metrics.count("function_microdollars", microdollars as u64);
-            *bill = Bill {
-                invocations: 0,
-                seconds: bill.seconds - milliseconds / 1e3,
-                dollars: bill.dollars - microdollars / 1e6,
-            };
+        for fleet in fleets(scalers) {
+            fleet.bill.report(&self.metrics);
         }
         let usage = scalers.iter().map(|scaler| scaler.controller.usage()).fold(0.0, f64::max);
         self.metrics.gauge("functions", fleets(scalers).map(|fleet| fleet.working() as u64).sum());

@@ -5,8 +5,10 @@
 //! ask for.
 
 mod backoff;
+mod bill;
 mod cloud;
 mod controller;
+mod demand;
 mod fleet;
 mod invocation;
 mod job;

@@ -55,8 +55,15 @@ impl Rentals {
         Self { vm_pool, job, policy, terms, wanted: 0, vms: Vec::new(), retry, since: now, billed_to: now }
     }
 
+    /// What the VMs that it has, or is about to start, cost in an hour.
+    pub fn dollars_per_hour(&self) -> f64 {
+        self.vms.len().max(self.wanted) as f64 * self.vm_pool.dollars_per_hour
+    }
+
     /// Starts or gives back VMs, for a job that needs `slots` of help. See [`RentalPolicy::decide`].
-    pub fn steer(&mut self, slots: f64, rival: Option<f64>, tell: &dyn Fn(Notice)) {
+    ///
+    /// One is started only if all then cost no more than `budget` dollars an hour.
+    pub fn steer(&mut self, slots: f64, rival: Option<f64>, budget: f64, tell: &dyn Fn(Notice)) {
         let now = Instant::now();
         let wanted = self.policy.decide((now - self.since).as_secs_f64(), slots, rival);
         let before = std::mem::replace(&mut self.wanted, wanted);
@@ -84,7 +91,8 @@ impl Rentals {
         }
         let kept: Vec<_> = self.vms.iter().filter(|vm| !vm.unwanted.is_cancelled()).collect();
         kept.iter().skip(wanted).for_each(|vm| vm.unwanted.cancel());
-        for _ in (kept.len()..wanted).filter(|_| now >= self.retry.0) {
+        let room = self.vm_pool.affordable(budget).saturating_sub(self.vms.len());
+        for _ in (kept.len()..wanted).take(room).filter(|_| now >= self.retry.0) {
             let (guard, unwanted) = (
                 ReturnOnDrop(Some(self.vm_pool.registry.rent(&self.job)), self.vm_pool.clone()),
                 CancellationToken::new(),

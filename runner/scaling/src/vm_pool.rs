@@ -30,6 +30,11 @@ pub struct VmPool {
 }
 
 impl VmPool {
+    /// The VMs that a job may have for these `dollars_per_hour`.
+    pub(crate) fn affordable(&self, dollars_per_hour: f64) -> usize {
+        (dollars_per_hour / self.dollars_per_hour + 1e-9) as usize
+    }
+
     pub(crate) async fn launch(&self, rental: &Rental) -> Result<(), String> {
         let (name, coordinator) = (rental.machine.clone(), self.coordinator.clone());
         self.provider.launch(&Boot { name, coordinator, key: self.key.reveal(), slots: self.slots }).await

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use sponge_coordinator::{Load, SourceLoad};
 use sponge_scaling::{Controller, Policy, Sample};
 
 const TICK: f64 = 0.1;
@@ -13,15 +14,17 @@ struct World {
     /// The seconds from invoking a function until it works.
     delay: f64,
     speed: f64,
-    /// Whether watermarks tell the demand.
-    tells_demand: bool,
+    /// Whether the work is behind its source, in a stage that queues up to a second of it.
+    queues: bool,
+    /// The seconds for which everything stands still, at the start of every ten.
+    stall: f64,
     useful: usize,
     /// The work in a second that something which all share allows.
     ceiling: f64,
 }
 
 const WORLD: World =
-    World { most: 1000, delay: 0.3, speed: 0.8, tells_demand: true, useful: usize::MAX, ceiling: f64::INFINITY };
+    World { most: 1000, delay: 0.3, speed: 0.8, queues: false, stall: 0.0, useful: usize::MAX, ceiling: f64::INFINITY };
 
 #[derive(Default)]
 struct Trace {
@@ -58,9 +61,10 @@ impl Trace {
 /// `load` gives the work that arrives in a second, in slots.
 fn simulate(seed: u64, world: World, seconds: f64, load: impl Fn(f64) -> f64) -> Trace {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let policy = Policy { slots: SLOTS, most: world.most, warm: 100, latency_target: 1.0, recovery_deadline: 5.0 };
+    let policy = Policy { most: world.most, warm: 100, latency_target: 1.0, recovery_deadline: 5.0 };
     let (mut controller, mut trace) = (Controller::new(policy), Trace::default());
     let (mut work, mut elements, mut backlog, mut ready, mut coming) = (0.0, 0.0, 0.0_f64, 0, VecDeque::new());
+    let mut read = 0.0_f64;
     for tick in 0..(seconds / TICK) as usize {
         let now = tick as f64 * TICK;
         let mut noisy = |value: f64| value * (0.8 + 0.4 * rng.f64());
@@ -68,12 +72,27 @@ fn simulate(seed: u64, world: World, seconds: f64, load: impl Fn(f64) -> f64) ->
         backlog += noisy(arriving) * TICK;
         // Waiting for what is shared looks like work.
         let slowdown = (capacity / world.ceiling).max(1.0);
-        let done = backlog.min(capacity / slowdown * TICK);
-        (backlog, work, elements) = (backlog - done, work + done * slowdown, elements + done);
+        let is_stalled = now % 10.0 < world.stall;
+        let done = if is_stalled { 0.0 } else { backlog.min(capacity / slowdown * TICK) };
+        (backlog, elements) = (backlog - done, elements + done);
+        work += if is_stalled { capacity * TICK } else { done * slowdown };
         let lag = backlog / arriving.max(1.0);
-        let demand = (world.tells_demand && lag > 0.05).then(|| noisy(arriving) * slowdown);
-        let sample =
-            Sample { now, work, elements, demand, backlog, lag, useful: world.useful, speed: world.speed, ready };
+        let source = SourceLoad { task: 0, elements, work, arrival_rate: noisy(arriving), unread: backlog };
+        let mut load = Load {
+            work,
+            sources: vec![source],
+            lag,
+            useful_functions: world.useful,
+            function_speed: world.speed,
+            ..Load::default()
+        };
+        if world.queues {
+            let queued = backlog.min(capacity / slowdown);
+            read = read.max(elements + queued);
+            load.sources = vec![SourceLoad { elements: read, work: 0.0, unread: elements + backlog - read, ..source }];
+            (load.other_work, load.queued) = (work, (read - elements) * slowdown);
+        }
+        let sample = Sample { now, slots: SLOTS, ready, load };
         let change = controller.decide(&sample).filter(|decision| decision.from != decision.to);
         trace.decisions.extend(change.map(|decision| (now, decision.from, decision.to)));
         trace.ticks.push((ready, arriving / capacity, lag));
@@ -98,16 +117,25 @@ fn step(factor: f64) -> impl Fn(f64) -> f64 {
 fn a_step_up_to_a_thousand_functions_goes_out_once_settles_and_comes_in_once() {
     for seed in 0..60 {
         let factor = [2.0, 5.0, 10.0, 25.0, 40.0][seed as usize % 5];
-        let world = World { delay: [0.1, 1.0, 5.0][seed as usize % 3], tells_demand: seed % 2 == 0, ..WORLD };
+        let world = World { delay: [0.1, 1.0, 5.0][seed as usize % 3], queues: seed % 2 == 0, ..WORLD };
         let trace = simulate(seed, world, 400.0, step(factor));
         let context = format!("seed {seed}: {:?}", trace.decisions);
         assert_eq!(trace.reversals(), 1, "{context}");
         assert_eq!(trace.between(0.0, 20.0), [], "{context}");
         assert!(trace.is_settled(100.0, 320.0), "{context}");
         let (functions, usage, lag) = trace.at(319.0);
-        assert!((0.59..=0.81).contains(&usage) && lag < 0.5, "{usage} and {lag} s, {context}");
-        assert!(factor < 40.0 || functions > 850, "{context}");
+        assert!((0.55..0.95).contains(&usage) && lag < 0.5, "{usage} and {lag} s, {context}");
+        assert!(factor < 40.0 || functions > 800, "{context}");
         assert_eq!(trace.at(330.0).0, 0, "{context}");
+    }
+}
+
+#[test]
+fn a_stall_whose_backlog_the_vm_can_clear_in_time_needs_no_function() {
+    for (seed, stall) in [0.2, 0.4, 0.6, 0.9].repeat(6).into_iter().enumerate() {
+        let world = World { stall, queues: seed >= 12, ..WORLD };
+        let trace = simulate(seed as u64, world, 100.0, |_| 0.55 * SLOTS as f64);
+        assert_eq!(trace.decisions, [], "seed {seed}");
     }
 }
 
@@ -164,8 +192,8 @@ fn it_asks_for_no_more_than_the_cap_or_than_the_work_can_use() {
 
 #[test]
 fn it_does_not_run_up_to_the_cap_where_functions_do_not_help() {
-    for tells_demand in [true, false] {
-        let trace = simulate(0, World { ceiling: 30.0, tells_demand, ..WORLD }, 34.0, step(3.0));
+    for queues in [true, false] {
+        let trace = simulate(0, World { ceiling: 30.0, queues, ..WORLD }, 34.0, step(3.0));
         assert!((1..300).contains(&trace.at(33.0).0), "{:?}", trace.decisions);
     }
 }

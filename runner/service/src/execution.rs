@@ -15,11 +15,10 @@ use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::durable::{JOBS, StateHandle};
 use crate::job::Job;
-use crate::offload::Offload;
+use crate::offload::{Offload, Scaling};
 use crate::options::JobOptions;
 use crate::profile_name::ProfileName;
 use crate::resources::Resources;
@@ -49,8 +48,7 @@ pub struct Run {
 pub struct Standby {
     host: Host,
     engine: Engine,
-    /// Stops its functions and VMs when it is dropped.
-    scaling: Option<AbortOnDropHandle<()>>,
+    scaling: Option<Scaling>,
 }
 
 /// Runs the job that `standby` readies. When that reaches its terminal state, its SDKs and its files are gone, and the
@@ -155,7 +153,9 @@ impl Standby {
         // In a task of its own, so that a panic fails this job alone.
         let outcome = supervise(job, &host, tokio::spawn(engine.run()), closing).await;
         job.state_handle.iter().for_each(StateHandle::begin_to_stop);
-        drop(scaling);
+        if let Some(scaling) = scaling {
+            scaling.end(job).await;
+        }
         host.stop().await;
         outcome
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use prost::Message;
 use sponge_proto::pipeline::Pipeline;
+use sponge_proto::urns::requirement;
 
 use crate::profile_name::ProfileName;
 use crate::profiles::{ProfileArgs, Remark};
@@ -37,6 +38,9 @@ pub struct ExplainArgs {
     /// Plan as for a job with the option of this name
     #[arg(long)]
     deterministic: bool,
+    /// Plan as for a job that sets max_functions or local_cloud, whose bounded stages offload too
+    #[arg(long)]
+    offload_bounded: bool,
 }
 
 pub fn explain(args: ExplainArgs) -> Result<()> {
@@ -44,7 +48,8 @@ pub fn explain(args: ExplainArgs) -> Result<()> {
     let bytes = std::fs::read(&args.pipeline).with_context(|| format!("cannot read {path}"))?;
     let mut pipeline =
         Pipeline::decode(&*bytes).with_context(|| format!("{path} is not a serialized Beam pipeline"))?;
-    pipeline.requirements.extend(args.deterministic.then(|| sponge_proto::urns::requirement::DETERMINISTIC.into()));
+    pipeline.requirements.extend(args.deterministic.then(|| requirement::DETERMINISTIC.into()));
+    pipeline.requirements.extend(args.offload_bounded.then(|| requirement::BOUNDED_OFFLOAD.into()));
     let mut text = String::new();
     for remark in args.profiles.open(None).advise(&args.plan_profile, &mut pipeline) {
         match remark {

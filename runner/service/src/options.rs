@@ -76,21 +76,21 @@ const MAX_FUNCTIONS: Number = Number {
     kind: Type::Integer,
     default: Some(100.0),
     least: 0.0,
-    description: "The most invocations of functions that are open at once. With 0, the job never offloads.",
+    description: "The most invocations of functions that are open at once. With 0, the job never offloads. Bounded stages offload only if it is given.",
 };
 const MAX_DOLLARS_PER_HOUR: Number = Number {
     name: "max_dollars_per_hour",
     kind: Type::Number,
     default: None,
     least: 0.0,
-    description: "The most that the open invocations may cost in an hour. By default, only their number is limited.",
+    description: "The most that the open invocations, those of the warm pool too, and the VMs that were started for the job may cost in an hour. By default, only their number is limited.",
 };
 const WARM_FUNCTIONS: Number = Number {
     name: "warm_functions",
     kind: Type::Integer,
     default: None,
     least: 0.0,
-    description: "The sandboxes that are kept set up for a burst. By default, five for each slot.",
+    description: "The sandboxes that are kept set up for a burst. By default, five for each slot in a stream, and none in a batch.",
 };
 const RECOVERY_DEADLINE: Number = Number {
     name: "recovery_deadline",
@@ -183,6 +183,8 @@ pub struct JobOptions {
     pub start_afresh: bool,
     pub renames: Renames,
     pub limits: Limits,
+    /// Whether it has asked for functions by name. No batch spends money unasked.
+    pub offloads_bounded: bool,
     pub max_slots: Option<usize>,
     pub settings: Settings,
     pub profile: ProfileName,
@@ -238,6 +240,8 @@ impl JobOptions {
             savepoint_path,
             start_afresh,
             renames: renames(options)?,
+            offloads_bounded: limits.max_functions > 0
+                && (find(options, MAX_FUNCTIONS.name).is_some() || is_on(options, "local_cloud")?),
             limits,
             max_slots: MAX_SLOTS.count(options)?,
             settings,

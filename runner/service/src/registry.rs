@@ -10,7 +10,7 @@ use sponge_operator::JobError;
 use sponge_plan::{Operator, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
-use sponge_proto::urns::requirement::DETERMINISTIC;
+use sponge_proto::urns::requirement::{BOUNDED_OFFLOAD, DETERMINISTIC};
 use sponge_store::StoreError;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
@@ -75,9 +75,11 @@ impl Registry {
         let _place = Some(self.places.clone().try_acquire_owned().map_err(full)?);
         let options = self.options(&submission)?;
         // Workers, and a service that has restarted, plan from the pipeline alone.
-        submission.pipeline.requirements.retain(|urn| urn != DETERMINISTIC);
-        submission.pipeline.requirements.extend(options.settings.determinism.as_ref().map(|_| DETERMINISTIC.into()));
-        let may_offload = Offload::is_possible(&self.resources, &options);
+        let (may_offload, requirements) =
+            (Offload::is_possible(&self.resources, &options), &mut submission.pipeline.requirements);
+        requirements.retain(|urn| urn != DETERMINISTIC && urn != BOUNDED_OFFLOAD);
+        requirements.extend(options.settings.determinism.as_ref().map(|_| DETERMINISTIC.into()));
+        requirements.extend((may_offload && options.offloads_bounded).then(|| BOUNDED_OFFLOAD.into()));
         let (mut submission, mut planned) = plan(submission, may_offload).await?;
         // A stream's plan must stay as its checkpoints know it, and routers make their own source splits.
         let is_fixed = planned.is_stream() && (may_offload || self.has_checkpoints(&submission, &options, &planned));

@@ -65,12 +65,13 @@ class SpongeOptions(PipelineOptions):
         parser.add_argument(
             "--max_functions",
             type=int,
-            help="Most cloud functions that work for a streaming job at once. 0: never offload.",
+            help="Most cloud functions that work for the job at once. 0: never offload. "
+            "A batch offloads only if this is given.",
         )
         parser.add_argument(
             "--max_dollars_per_hour",
             type=float,
-            help="Highest rate at which the job's functions may bill.",
+            help="Highest rate at which the job's functions and rented VMs may bill.",
         )
         parser.add_argument(
             "--warm_functions",

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -28,6 +29,8 @@ _CANCEL_SECONDS = 30
 _RESTART_SECONDS = 300
 _PROGRESS_AFTER_SECONDS = 3.0
 _PROGRESS_EVERY_SECONDS = 0.5
+# Begins the last message of a batch that may have spent money. It is shown at any log level.
+_BILL = "The batch took "
 
 
 class JobError(RuntimeError):
@@ -207,8 +210,11 @@ class SpongeResult(PipelineResult):
             self._error = self._error or message.message_text  # Raised, and so not also logged.
             return
         level = MESSAGE_LOG_LEVELS[message.importance]
-        if self._progress and _LOGGER.isEnabledFor(level):
+        is_bill = message.message_text.startswith(_BILL)
+        if self._progress and (is_bill or _LOGGER.isEnabledFor(level)):
             self._progress.erase()
+        if is_bill and not _LOGGER.isEnabledFor(level):
+            print(message.message_text, file=sys.stderr)
         _LOGGER.log(level, "%s", message.message_text)
 
     def _fail(self, reason: str) -> None:

@@ -24,7 +24,7 @@ from apache_beam.runners.portability import artifact_service
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 from apache_beam.transforms.environments import Environment
 
-from beam_sponge import environments, notebooks, origin, placeholders
+from beam_sponge import environments, hints, notebooks, origin, placeholders  # noqa: F401
 from beam_sponge.connection import connect, is_loopback
 from beam_sponge.options import SpongeOptions
 from beam_sponge.progress import ProgressLine
@@ -59,14 +59,15 @@ class SpongeRunner(notebooks.NotebookRunner):
 
         with contextlib.ExitStack() as resources:
             start_failure: Future[str] = Future()
-            streams = _is_streaming(pipeline, options)
+            # Bounded stages offload only for a job that asks.
+            offloads = bool(sponge.max_functions) or _is_streaming(pipeline, options)
             on_this_machine = not endpoint or is_loopback(endpoint)
             # A service with `max_slots` takes workers.
-            other_machines = {"max_slots", "max_functions"} if streams else {"max_slots"}
+            other_machines = {"max_slots", "max_functions"} if offloads else {"max_slots"}
             needs_our_workers = environments.bind(
                 pipeline,
                 options,
-                local=on_this_machine and not (streams and sponge.local_cloud),
+                local=on_this_machine and not sponge.local_cloud,
                 resources=resources,
                 start_failure=start_failure,
                 spreads=lambda: bool(_service_offers(options) & other_machines),

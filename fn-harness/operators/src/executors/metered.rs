@@ -28,13 +28,23 @@ pub struct MeteredExecutor {
     meter: Mutex<Meter>,
 }
 
+/// The seconds that the slots of an executor have been busy.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Busy {
+    /// With anything.
+    pub all: f64,
+    /// With bundles that are not of sources.
+    pub not_reading: f64,
+}
+
 struct Meter {
     at: Instant,
     open: usize,
+    open_not_reading: usize,
     /// The seconds of a slot that a bundle would have had, if it had been open all along.
     share: f64,
-    /// The seconds that its slots have been busy since this was last taken.
-    busy: f64,
+    /// Since this was last taken.
+    busy: Busy,
     lately: Fading<1000>,
     not_reading: Fading<2000>,
 }
@@ -43,8 +53,16 @@ impl MeteredExecutor {
     /// With its meter at zero.
     pub fn new(environment: EnvironmentId, executor: Arc<dyn Executor>, is_function: bool) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let (dismissed, booked, lately, not_reading) = Default::default();
-        let meter = Mutex::new(Meter { at: Instant::now(), open: 0, share: 0.0, busy: 0.0, lately, not_reading });
+        let (dismissed, booked, busy, lately, not_reading) = Default::default();
+        let meter = Mutex::new(Meter {
+            at: Instant::now(),
+            open: 0,
+            open_not_reading: 0,
+            share: 0.0,
+            busy,
+            lately,
+            not_reading,
+        });
         let id = ExecutorId(NEXT.fetch_add(1, Ordering::Relaxed));
         Arc::new(Self { id, environment, executor, is_function, dismissed, booked, meter })
     }
@@ -72,7 +90,8 @@ impl MeteredExecutor {
         self.executor.start(bundle)
     }
 
-    pub(crate) fn is_usable(&self) -> bool {
+    /// Whether it takes further bundles.
+    pub fn is_usable(&self) -> bool {
         !self.is_function || (!self.dismissed.is_cancelled() && self.is_warm())
     }
 
@@ -91,8 +110,10 @@ impl MeteredExecutor {
         let (meter, now) = (&mut *self.meter.lock(), Instant::now());
         let (passed, slots) = ((now - meter.at).as_secs_f64(), self.slots());
         let busy = passed * meter.open.min(slots) as f64;
-        meter.share += busy / meter.open.max(1) as f64;
-        meter.busy += busy;
+        let each = busy / meter.open.max(1) as f64;
+        meter.share += each;
+        meter.busy.all += busy;
+        meter.busy.not_reading += each * meter.open_not_reading as f64;
         meter.lately.add(now, busy);
         meter.at = now;
         read(meter)
@@ -104,6 +125,7 @@ impl MeteredExecutor {
         let share = (is_warm && kind != WorkKind::Waiting).then(|| {
             self.read(|meter| {
                 meter.open += 1;
+                meter.open_not_reading += usize::from(kind == WorkKind::Other);
                 meter.share
             })
         });
@@ -113,13 +135,13 @@ impl MeteredExecutor {
     /// Counts the part of a waiting bundle's time that turned out to be work.
     pub fn credit(&self, seconds: f64) {
         self.read(|meter| {
-            meter.busy += seconds;
+            meter.busy.all += seconds;
             meter.lately.add(meter.at, seconds);
         });
     }
 
-    /// The seconds that its slots have been busy since the last call.
-    pub fn take_busy(&self) -> f64 {
+    /// Since the last call.
+    pub fn take_busy(&self) -> Busy {
         self.read(|meter| std::mem::take(&mut meter.busy))
     }
 
@@ -136,6 +158,13 @@ impl MeteredExecutor {
 
 /// A place with a function, until it is dropped.
 pub struct Booking(Arc<MeteredExecutor>);
+
+impl Booking {
+    /// Whether its function takes further bundles.
+    pub fn is_usable(&self) -> bool {
+        self.0.is_usable()
+    }
+}
 
 impl Drop for Booking {
     fn drop(&mut self) {
@@ -170,6 +199,7 @@ impl Drop for MeteredBundle {
         self.executor.read(|meter| {
             meter.open -= 1;
             if self.kind == WorkKind::Other {
+                meter.open_not_reading -= 1;
                 meter.not_reading.add(meter.at, meter.share - start);
             }
         });

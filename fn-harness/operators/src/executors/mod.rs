@@ -6,5 +6,5 @@ mod pool;
 
 pub(crate) use self::breaker::CircuitBreaker;
 pub(crate) use self::metered::MeteredBundle;
-pub use self::metered::{Booking, MeteredExecutor};
+pub use self::metered::{Booking, Busy, MeteredExecutor};
 pub use self::pool::{FunctionPool, PoolEntry};

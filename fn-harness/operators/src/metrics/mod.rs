@@ -88,6 +88,7 @@ impl WorkerMetrics {
             ("late_elements", counts.late),
             ("speculated_elements", counts.speculated),
             ("replayed_elements", counts.replayed),
+            ("hedged_bundles", counts.hedged_bundles),
         ];
         let infos =
             named.into_iter().filter(|(_, count)| *count > 0).map(|(name, count)| own_counter(transform, name, count));

@@ -191,6 +191,7 @@ impl Dispatcher {
             extent,
             share: Arc::default(),
             share_at: started + SHARE_AFTER,
+            progress: step.sharing.progress.clone(),
         };
         self.slots.occupy(allocation);
         self.steps
@@ -198,21 +199,27 @@ impl Dispatcher {
     }
 
     /// Where an executor is left idle, asks a bounded bundle that has run for a while to give up half of its work.
+    /// One whose function is leaving gives up all of it.
     fn share_work(&mut self, flow: &Dataflow, now: Instant, is_leaving: bool) -> Option<Instant> {
         let can_share = |open: &&mut OpenStep| {
-            let (Allocation::Bulk(environment, _), task) = (open.allocation, flow.task(open.partition.task)) else {
+            let task = flow.task(open.partition.task);
+            let Some(stage) = task.plan().stage().filter(|_| is_divisible(flow, open) && open.share_at <= now) else {
                 return false;
             };
+            let environment = stage.function.environment;
             let is_wanted_elsewhere = || task.layout.may_lend() && self.lending.idle_in(environment).next().is_some();
-            let is_wanted =
-                || task.backlog().0 == 0 && (self.slots.any(environment).is_some() || is_wanted_elsewhere());
-            open.share_at <= now && (is_leaving || is_wanted())
+            let has_idle_function = || self.offload.as_ref().is_some_and(|it| it.idle_function(task).is_some());
+            let is_wanted = || {
+                task.backlog().0 == 0
+                    && (self.slots.any(environment).is_some() || is_wanted_elsewhere() || has_idle_function())
+            };
+            is_leaving || open.booking.as_ref().is_some_and(|booking| !booking.is_usable()) || is_wanted()
         };
         if let Some(open) = self.steps.running_mut().filter(can_share).min_by_key(|open| open.share_at) {
             open.share.notify_one();
             open.share_at = now + ((now - open.started) / 4).clamp(SHARE_AFTER, SHARE_AT_LEAST_EVERY);
         }
-        self.steps.running().any(|open| matches!(open.allocation, Allocation::Bulk(..))).then(|| now + LOOK_EVERY)
+        self.steps.running().any(|open| is_divisible(flow, open)).then(|| now + LOOK_EVERY)
     }
 
     /// Queues what a bounded bundle has split off.
@@ -237,10 +244,8 @@ impl Dispatcher {
         self.slots.vacate(open.allocation);
         open.booking = None;
         self.learn(flow, &open, &mut finished);
-        let rest = match self.offload.as_mut().filter(|_| flow.task(open.partition.task).router.is_some()) {
-            Some(offload) => offload.on_finished(flow, &open, &finished.step),
-            None => pace(flow, &open, &finished.step),
-        };
+        let routed = self.offload.as_mut().and_then(|offload| offload.on_finished(flow, &open, &finished.step));
+        let rest = routed.unwrap_or_else(|| pace(flow, &open, &finished.step));
         flow.partition_mut(open.partition).rests_until = open.started + rest;
         if flow.task(open.partition.task).overlaps() {
             self.steps.in_order(id, open, finished)
@@ -256,7 +261,7 @@ impl Dispatcher {
             if task.plan().is_splittable() { step.read } else { open.elements.saturating_sub(unread) as u64 };
         task.activity.on_finish(elements, took);
         task.activity.on_volume(open.elements, open.bytes, &output.produced);
-        if task.router.is_none() || step.busy.total() == 0.0 {
+        if task.router.is_none() || task.plan().bounded || step.busy.total() == 0.0 {
             task.activity.observe_cost(open.elements, took);
         }
         let has_more = step.read > 0 && step.deferred.iter().any(|(_, delay)| delay.is_zero());
@@ -276,6 +281,11 @@ impl Dispatcher {
             task.health = task.health.max(Health::Polled);
         }
     }
+}
+
+/// Whether it is a bundle of a bounded stage that keeps no state.
+fn is_divisible(flow: &Dataflow, open: &OpenStep) -> bool {
+    flow.task(open.partition.task).layout.routing == Routing::Pool
 }
 
 /// The time from the start of a step that has finished to the start of the next of its partition.

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use sponge_coders::time::Millis;
-use sponge_operator::{JobError, Operator, Produced, Queued, Sharing, SplitOff, Step};
+use sponge_operator::{JobError, Operator, Produced, Progress, Queued, Sharing, SplitOff, Step};
 use sponge_operators::{Booking, StepOutput, TaskContext, run_step};
 use sponge_state::StateHandle;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -41,6 +41,8 @@ pub(crate) struct OpenStep {
     pub share: Arc<Notify>,
     /// When it may next be asked.
     pub share_at: Instant,
+    /// How far it has come, if it is bounded.
+    pub progress: watch::Sender<Progress>,
 }
 
 /// All that a step needs to run.
@@ -117,6 +119,7 @@ impl Steps {
         let give = self.tell.clone();
         work.step.sharing = Sharing {
             wanted: open.share.clone(),
+            progress: open.progress.clone(),
             give: Arc::new(move |split| drop(give.send(StepNews::Split(id, split)))),
         };
         let span = tracing::debug_span!(

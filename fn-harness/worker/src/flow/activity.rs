@@ -78,8 +78,13 @@ impl Activity {
         }
     }
 
+    /// For how long it has had a step running without a break.
+    pub fn streak(&self) -> Duration {
+        self.active_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     /// The time for which any step has run.
     pub fn active_seconds(&self) -> f64 {
-        self.was_active + self.active_since.map_or(0.0, |since| since.elapsed().as_secs_f64())
+        self.was_active + self.streak().as_secs_f64()
     }
 }

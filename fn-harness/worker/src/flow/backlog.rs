@@ -1,8 +1,8 @@
-//! Tells from the bundles of a source whether it keeps up, and how much work arrives there.
+//! Tells from the bundles of a source whether it keeps up, and how much waits there.
 //!
 //! A source that is always busy may be behind, or may be waiting for data inside its bundles. What tells these apart
 //! is whether its watermark trails the clock by more than it has at best, or else whether the sizes of its
-//! restrictions grow. The work that arrives in a second is the work that moves its watermark on by a second.
+//! restrictions grow.
 
 use std::time::Duration;
 
@@ -12,8 +12,14 @@ use sponge_operator::{Item, Queued, Step};
 use sponge_operators::Ratio;
 use tokio::time::Instant;
 
+use super::arrivals::Arrivals;
+
+/// A source that is behind for this many bundles in a row has met more than a stall.
+const LASTING_BUNDLES: u32 = 8;
 /// Sizes that have grown in this many bundles in a row show a backlog.
 const GROWING_BUNDLES: u32 = 3;
+/// Such a backlog is taken to be at least this many seconds of input.
+const PILED_UP_SECONDS: f64 = 0.5;
 /// A source split is judged after this many bundles, and kept if the source alone costs less than this share of its stage.
 const SPLIT_TRIAL_BUNDLES: u32 = 3;
 const SPLIT_PAYS_BELOW: f64 = 0.7;
@@ -96,7 +102,12 @@ pub(crate) struct BacklogEstimator {
     least_lag: Option<Millis>,
     /// The bundles in a row that were busy without being behind.
     calm: u32,
+    /// Those that were behind, and those whose sizes have grown.
+    behind: u32,
     growing: u32,
+    /// Whether the last one gained on the clock.
+    is_racing: bool,
+    arrivals: Arrivals,
     /// How far the sizes stand above their lowest, and the most since they began to grow.
     excess: f64,
     peak_excess: f64,
@@ -111,11 +122,28 @@ pub(crate) struct BacklogEstimator {
 
 impl BacklogEstimator {
     pub fn observe(&mut self, reading: &Reading, tick: Duration, now: Instant, clock: Millis) -> Verdict {
+        let verdict = self.judge(reading, tick, now, clock);
+        let is_behind = verdict == Verdict::Behind;
+        self.behind = if is_behind { self.behind.saturating_add(1) } else { 0 };
+        let advance = reading.after.watermarks - reading.before.watermarks;
+        if reading.before.count == reading.after.count && advance.is_finite() {
+            // A watermark that follows the clock hides what is not read, and only the sizes show that. Their unit is
+            // unknown, so they count for no more than what was read.
+            let is_hidden = is_behind
+                && reading.watermarks.is_some_and(|(_, latest)| self.lag(latest, clock) < tick.as_secs_f64() / 4.0);
+            let (read, growth) = (reading.elements as f64, reading.after.sizes - reading.before.sizes);
+            let unseen = if is_hidden && self.peak_excess > 0.0 { growth.max(0.0).min(read) } else { 0.0 };
+            self.arrivals.observe(now, read + unseen, advance, is_behind);
+        }
+        verdict
+    }
+
+    fn judge(&mut self, reading: &Reading, tick: Duration, now: Instant, clock: Millis) -> Verdict {
         let (tick, lag) = (tick.as_millis() as Millis, |stamp: Millis| clock.saturating_sub(stamp).max(0));
         let least = reading.watermarks.map(|(_, latest)| latest).filter(|latest| is_timed(*latest)).map(lag);
         // A source that replays the past gains on the clock with every bundle.
         let is_racing = least.zip(self.least_lag).is_some_and(|(lag, before)| before - lag > tick / 2);
-        self.least_lag = self.least_lag.into_iter().chain(least).min();
+        (self.least_lag, self.is_racing) = (self.least_lag.into_iter().chain(least).min(), is_racing);
         let floor = self.least_lag.unwrap_or(0);
         let trails = |stamp, slack| !is_timed(stamp) || is_racing || lag(stamp) > floor.saturating_add(slack);
 
@@ -189,6 +217,23 @@ impl BacklogEstimator {
     pub fn lag(&self, stamp: Millis, clock: Millis) -> f64 {
         let floor = self.least_lag.filter(|_| is_timed(stamp));
         floor.map_or(0.0, |floor| clock.saturating_sub(stamp).saturating_sub(floor).max(0) as f64 / 1000.0)
+    }
+
+    /// The elements that arrive at one restriction in a second, if its watermark tells.
+    pub fn arrival_rate(&self, now: Instant, tick: Duration) -> Option<f64> {
+        self.arrivals.rate(now, tick)
+    }
+
+    /// The seconds of its input that wait at a restriction which is behind, and has this watermark.
+    pub fn unread_seconds(&self, stamp: Millis, clock: Millis) -> f64 {
+        // How near the clock a source that replays the past can come is not known yet.
+        let unknown = self.least_lag.filter(|_| self.is_racing).unwrap_or(0) as f64 / 1000.0;
+        let piled_up = if self.peak_excess > 0.0 { PILED_UP_SECONDS } else { 0.0 };
+        (self.lag(stamp, clock) + unknown).max(piled_up)
+    }
+
+    pub fn has_long_been_behind(&self) -> bool {
+        self.behind >= LASTING_BUNDLES
     }
 
     /// Whether a source split has been tried, and left most of the work with the source.
@@ -271,6 +316,23 @@ mod tests {
         assert_eq!(source.bundles(1, 50, 0.0, true), Verdict::Behind);
         assert!((source.estimator.intensity(source.start).unwrap() - 5.0).abs() < 0.01);
         assert_eq!(source.estimator.lag(source.watermark, EPOCH + source.elapsed), 0.2);
+    }
+
+    #[test]
+    fn a_stall_changes_no_arrival_rate_and_a_burst_does_at_once() {
+        let mut source = Source::trailing_by(0);
+        let rate = |it: &Source| {
+            it.estimator.arrival_rate(it.start + Duration::from_millis(it.elapsed as u64), TICK).unwrap().round()
+        };
+        source.bundles(5, 250, 0.0, false);
+        assert_eq!(rate(&source), 400.0);
+        source.elapsed += 600;
+        assert_eq!(source.bundles(1, 250, 0.0, true), Verdict::Behind);
+        assert_eq!(rate(&source), 400.0);
+        source.bundles(1, 850, 0.0, false);
+        source.bundles(20, 250, 0.0, false);
+        source.bundles(1, 50, 0.0, true);
+        assert_eq!(rate(&source), 1600.0);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod activity;
 mod alarms;
+mod arrivals;
 mod backlog;
 mod dataflow;
 mod layout;

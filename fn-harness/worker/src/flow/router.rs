@@ -23,6 +23,11 @@ pub(crate) struct Router {
     pub moved_at: Instant,
     /// For a task that divides each step: among how many functions.
     pub width: usize,
+    /// For a bounded task: the seconds that an element takes, and the elements that its finished steps have produced.
+    pub bounded_cost: Ratio<5000>,
+    pub produced: f64,
+    /// Whether that has had enough work for functions.
+    pub is_worthwhile: bool,
 }
 
 impl Router {
@@ -32,7 +37,20 @@ impl Router {
         let environment = task.plan.functions().first()?.environment;
         let (work, cost_on_vm, cost_in_function, estimator) = Default::default();
         let (overhead, moved_at) = (f64::INFINITY, Instant::now());
-        Some(Self { route, environment, work, cost_on_vm, cost_in_function, overhead, estimator, moved_at, width: 0 })
+        Some(Self {
+            route,
+            environment,
+            work,
+            cost_on_vm,
+            cost_in_function,
+            overhead,
+            estimator,
+            moved_at,
+            width: 0,
+            bounded_cost: Ratio::default(),
+            produced: 0.0,
+            is_worthwhile: false,
+        })
     }
 
     /// What the time of the next bundle counts as.

@@ -243,9 +243,10 @@ impl Task {
         now.may_rest && now.instant < partition.rests_until && (self.plan().is_source() || !has_enough())
     }
 
-    /// Whether its router may lease several bundles of a partition at once.
+    /// Whether its router may lease several bundles of a partition at once, which commit in order.
     pub fn overlaps(&self) -> bool {
-        self.router.as_ref().is_some_and(|router| matches!(router.route, Route::Bundles | Route::BundlesByKey))
+        let route = self.router.as_ref().map(|router| router.route);
+        !self.plan().bounded && matches!(route, Some(Route::Bundles | Route::BundlesByKey))
     }
 
     pub fn clocks_of(&self, partition: &Partition) -> Clocks {

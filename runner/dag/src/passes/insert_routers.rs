@@ -7,13 +7,20 @@ use sponge_plan::Route;
 
 use crate::graph::{Dag, Op, Port, Role, SOURCE_SPLIT, Vertex};
 
+/// The steps in which the SDKs expand patterns of files. In a function, a local pattern would quietly match nothing.
+const MATCHING_STEPS: [&str; 5] =
+    ["ExpandIntoRanges", "_MatchAllFn", "Match filepatterns", "fileio.matchFn", ".expandFn"];
+
 /// Why `stage` runs only on the VM, if it does.
 pub(crate) fn obstacle(dag: &Dag, stage: &Vertex) -> Option<&'static str> {
     let Op::Stage(environment, members) = &stage.op else { return Some("it is no stage") };
     if dag.why_on_service(stage).is_some() {
         Some("it stays on the service's machine")
-    } else if dag.is_bounded(stage) {
-        Some("its input is bounded, so it meets no burst")
+    } else if dag.is_bounded(stage) && !dag.offloads_bounded {
+        Some("its input is bounded, and the job sets neither max_functions nor local_cloud")
+    } else if dag.is_bounded(stage) && members.iter().any(|it| MATCHING_STEPS.iter().any(|step| it.name.contains(step)))
+    {
+        Some("it lists files")
     } else if dag.scripted {
         Some("a TestStream runs the job in lockstep")
     } else if members.iter().all(|member| member.call().is_none()) {
@@ -45,8 +52,9 @@ pub(super) fn run(dag: &mut Dag) {
             return out.push(stage);
         }
         let route = match members[0].call().map(|call| &call.role) {
-            Some(Role::ProcessRestrictions) => Route::Restrictions,
             Some(Role::Stateful(_)) => Route::KeyGroups,
+            _ if dag.is_bounded(&stage) => Route::Bundles,
+            Some(Role::ProcessRestrictions) => Route::Restrictions,
             _ if in_key_order[stage.input()] => Route::BundlesByKey,
             _ => Route::Bundles,
         };

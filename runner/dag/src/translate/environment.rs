@@ -24,6 +24,7 @@ impl<'a> Translator<'a> {
             choices = payload::<pb::AnyOfEnvironmentPayload>(&proto.payload, id)?.environments;
             for choice in &mut choices {
                 choice.capabilities.extend(proto.capabilities.iter().cloned());
+                choice.resource_hints.extend(proto.resource_hints.clone());
                 if choice.dependencies.is_empty() {
                     choice.dependencies = proto.dependencies.clone();
                 }

@@ -20,7 +20,8 @@ use crate::coders::CoderId;
 use crate::error::malformed;
 use crate::graph::{Collection, CollectionId, Dag, WindowingId};
 
-const MET_REQUIREMENTS: [&str; 7] = [
+const MET_REQUIREMENTS: [&str; 8] = [
+    requirement::BOUNDED_OFFLOAD,
     requirement::DETERMINISTIC,
     requirement::STATEFUL,
     requirement::FINALIZATION,
@@ -52,7 +53,9 @@ pub(crate) fn translate(pipeline: &pb::Pipeline) -> Result<Dag, PlanError> {
     let has_sdk = |sdk: &Sdk| source.environments.values().any(|environment| Sdk::of(environment) == Some(*sdk));
     let sdks: Vec<_> = [Sdk::Java, Sdk::Go].into_iter().filter(has_sdk).collect();
     let deterministic = pipeline.requirements.iter().any(|urn| urn == requirement::DETERMINISTIC);
-    let dag = Dag { exact_triggers: has_test_stream && sdks.contains(&Sdk::Go), deterministic, ..Dag::default() };
+    let offloads_bounded = pipeline.requirements.iter().any(|urn| urn == requirement::BOUNDED_OFFLOAD);
+    let exact_triggers = has_test_stream && sdks.contains(&Sdk::Go);
+    let dag = Dag { exact_triggers, deterministic, offloads_bounded, ..Dag::default() };
     let unmet = pipeline.requirements.iter().filter(|urn| !MET_REQUIREMENTS.contains(&urn.as_str()));
     let refusals = unmet.map(|urn| format!("It requires {urn:?}, which Sponge does not provide.")).collect();
     let mut translator = Translator { source, dag, collections, windowings, environments, sdks, refusals };

@@ -1,6 +1,7 @@
 //! What the worker of an elastic job does besides: its routers send work to functions, and it measures its own load.
 
 mod balance;
+mod bounded;
 mod load_meter;
 mod route;
 
@@ -68,9 +69,11 @@ impl Offload {
     }
 
     /// The load, if it is time to report that.
-    pub fn measure(&mut self, flow: &Dataflow, now: Instant) -> Option<control::Load> {
-        (now >= self.meter.due(flow))
-            .then(|| self.meter.measure(flow, &self.functions, self.pool.take_offloaded(), now))
+    pub fn measure(&mut self, flow: &mut Dataflow, steps: &Steps, now: Instant) -> Option<control::Load> {
+        (now >= self.meter.due(flow)).then(|| control::Load {
+            offloaded: self.pool.take_offloaded(),
+            ..self.meter.measure(flow, steps, &self.functions, now)
+        })
     }
 
     /// The functions that `task` may use now. One that has ended keeps none from being released.
@@ -82,29 +85,36 @@ impl Offload {
         self.functions.iter().filter(|it| it.environment == router.environment).cloned().collect()
     }
 
-    /// Learns from a step of a routed task. Returns the time from its start to that of the next of its partition.
-    pub fn on_finished(&mut self, flow: &mut Dataflow, open: &OpenStep, step: &Step) -> Duration {
+    /// Learns from a step. For a routed task of a stream, returns the time from its start to that of its partition's next.
+    pub fn on_finished(&mut self, flow: &mut Dataflow, open: &OpenStep, step: &Step) -> Option<Duration> {
         let (tick, now, busy) = (flow.job.tick, Instant::now(), step.busy);
         let task = flow.task_mut(open.partition.task);
+        if task.plan().bounded {
+            bounded::on_finished(task.router.as_mut()?, open, busy.total());
+            return None;
+        } else if task.router.is_none() && task.plan().is_source() {
+            self.meter.on_read(open.partition.task, step.read as f64, 0.0);
+        }
         observe_cost(task, open.elements, busy.total(), tick);
-        let Some(router) = &mut task.router else { return Duration::ZERO };
+        let router = task.router.as_mut()?;
         let speed = self.meter.speed(router.environment);
         let (mut work, mut elements) = (busy.on_vm + busy.in_functions * speed, open.elements as f64);
         let (mut rest, mut is_behind) = (if busy.total() > 0.0 { tick / 2 } else { Duration::ZERO }, false);
         if router.route == Route::Restrictions {
             elements = step.read as f64;
-            self.meter.read += elements;
+
             let verdict = router.estimator.observe(&Reading::new(open.extent, step, work), tick, now, wall_clock());
             if verdict == Verdict::Waiting {
                 (work, elements) = (work.min(router.estimator.work_of(step.read)), 0.0);
             }
+            self.meter.on_read(open.partition.task, step.read as f64, work);
             if step.route.kind == WorkKind::Waiting {
                 let executor = task.context.executors_for(&step.route, router.environment).swap_remove(0);
                 executor.credit(if executor.is_function { work / speed } else { work });
             }
             is_behind = verdict == Verdict::Behind;
             rest = match verdict {
-                Verdict::KeepingUp => tick,
+                Verdict::KeepingUp => tick.max(open.started.elapsed() + short_delay(step, tick)),
                 _ if step.read == 0 => POLL_EVERY.min(tick),
                 _ => Duration::ZERO,
             };
@@ -116,8 +126,13 @@ impl Offload {
         }
         task.partition_mut(open.partition.index).source.is_behind = is_behind;
         self.meter.has_news |= is_behind || busy.in_functions > 0.0;
-        rest
+        Some(rest)
     }
+}
+
+/// The longest of the short pauses that restrictions have asked for. One that missed the next bundle would wait a whole tick.
+fn short_delay(step: &Step, tick: Duration) -> Duration {
+    step.deferred.iter().map(|(_, delay)| *delay).filter(|delay| *delay <= tick / 2).max().unwrap_or_default()
 }
 
 /// Learns what an element costs from a step that has had `seconds` of a slot.

@@ -63,6 +63,7 @@ impl Offload {
         steps: &Steps,
     ) -> Option<StepPlan> {
         match flow.task(id.task).router.as_ref()?.route {
+            _ if flow.task(id.task).plan().bounded => self.route_bounded(flow, id, local),
             Route::Restrictions => self.route_source(flow, id),
             Route::Bundles => self.route_bundle(flow, id, local, slots),
             Route::BundlesByKey => keep_keys_apart(self.route_bundle(flow, id, local, slots)?, flow, id, steps),
