@@ -143,7 +143,7 @@ bench-paths:
 	$(CARGO) bench --locked --workspace --all-features --bench wire --bench grouper --bench size
 
 bench-batch bench-scale bench-native bench-schedule bench-order bench-trickle bench-data-plane bench-baseline-batch \
-	bench-baseline-nexmark burst nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+	bench-baseline-nexmark nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
 
 # For example: make bench-native NATIVE="--parts scale-join --scale 0.1"
 bench-native: setup-nexmark bench-build-all
@@ -188,8 +188,8 @@ bench-baseline-nexmark: setup-nexmark bench-build
 	$(SPONGE_BENCH) nexmark compare $(AGAINST_BASELINE) \
 		--queries q1 q5 q11 --modes streaming --scale 0.25 --repeats 1 $(NEXMARK)
 
-# For example: make burst BURST="--queries q5 --cases step". It needs the right to make control groups.
-burst: setup-burst bench-build-all
+# For example: make burst BURST="--queries q5 --cases step". Its work is waiting, so the development build serves.
+burst: setup-burst dev-build
 	$(SPONGE_BENCH) burst $(BURST)
 
 # For example: make nexmark NEXMARK="--queries q5 sql-q7 query11 --modes streaming"

@@ -34,12 +34,16 @@ class Job:
         state = self._service.GetState(request, timeout=_RPC_SECONDS).state
         return str(job_api.JobState.Enum.Name(state))
 
+    def said(self, words: str) -> int:
+        """The number of its messages with these words."""
+        return sum(words in text for _, text in list(self.messages))
+
     def cancel(self) -> None:
         self._service.Cancel(job_api.CancelJobRequest(job_id=self._id), timeout=_RPC_SECONDS)
         self.ended.wait(_RPC_SECONDS)
 
     def metrics(self) -> tuple[dict[str, int], list[str]]:
-        """The committed counters by name, and the sink's receipts."""
+        """The committed counters and gauges by name, and the sink's receipts."""
         request = job_api.GetJobMetricsRequest(job_id=self._id)
         counters: dict[str, int] = {}
         receipts: list[str] = []
@@ -49,6 +53,8 @@ class Job:
                 counters[name] = counters.get(name, 0) + monitoring_infos.extract_counter_value(
                     info
                 )
+            elif info.urn == monitoring_infos.USER_GAUGE_URN:
+                counters[name] = monitoring_infos.extract_gauge_value(info)[1]
             elif name.startswith(sink.RECEIPTS):
                 receipts += monitoring_infos.extract_string_set_value(info)
         return counters, receipts

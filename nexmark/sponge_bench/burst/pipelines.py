@@ -3,10 +3,10 @@
 import functools
 import re
 from pathlib import Path
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability import common_urns
 from apache_beam.testing.benchmarks.nexmark.queries import (
     query1,
     query4,
@@ -17,18 +17,13 @@ from apache_beam.testing.benchmarks.nexmark.queries import (
 )
 
 from beam_sponge import SpongeRunner
-from sponge_bench.burst import plan, sink
+from sponge_bench.burst import plan, sink, work
 from sponge_bench.common import java
 from sponge_bench.generator.origin import Origin
-from sponge_bench.generator.schedule import Profile, Schedule
-from sponge_bench.generator.source import Generate
+from sponge_bench.generator.schedule import Schedule
+from sponge_bench.generator.source import Generate, GenerateByClock
 
-ORIGIN_FILE, WARM_UP_FILE = "origin", "warm-up"
-# Events that a Java job plays first, so that its code is compiled.
-JAVA_WARM_UP = Profile("steady", rate=400_000, factor=1, lead=6, burst=0, tail=0)
-# For its workers. The quick compiler alone is done within the warm-up, where the other would eat
-# into a quota.
-JAVA_FLAGS = "-XX:TieredStopAtLevel=1 -XX:ParallelGCThreads=1 -Xms256m -Xmx1500m"
+ORIGIN_FILE = "origin"
 
 _SLIDING = {"window_size_sec": 2, "window_period_sec": 1}
 _TUMBLING = {"window_size_sec": 1}
@@ -49,9 +44,10 @@ def submit(spec: plan.Spec, endpoint: str, program: str, folder: Path) -> str:
     options = PipelineOptions(
         [
             "--streaming",
+            "--default_sdk_harness_log_level=WARNING",
             f"--job_name={spec.name}",
             f"--job_endpoint={endpoint}",
-            # The service starts the SDKs, so they come under its quota.
+            # The service starts the SDKs, so they outlive this call and stall with it.
             "--environment_type=PROCESS",
             f"--environment_options=process_command={program}",
             "--experiments=disable_logging_submission_environment",
@@ -61,37 +57,32 @@ def submit(spec: plan.Spec, endpoint: str, program: str, folder: Path) -> str:
     runner = SpongeRunner()
     pipeline = beam.Pipeline(runner, options)
     schedule, origin = Schedule(spec.profile), Origin(folder / ORIGIN_FILE)
-    source = Generate(schedule, origin, spec.restrictions, spec.pause_ms)
-    events = pipeline | beam.Impulse() | beam.ParDo(source)
+    generate = GenerateByClock if spec.case.watermark_follows_clock else Generate
+    events = pipeline | beam.Impulse() | beam.ParDo(generate(schedule, origin, spec.restrictions))
+    if spec.case.has_hot_key:
+        pairs = events | beam.Map(lambda event: (0, event)).with_output_types(tuple[int, Any])
+        events = pairs | beam.ParDo(work.KeyedWait(spec, origin))
+    else:
+        events |= beam.ParDo(work.Wait(spec, origin))
     query, windows = _QUERIES[spec.query]
     sinks = {"q1": sink.Bids(origin), "q6": sink.Sellers(origin, schedule)}
     query.load(events, windows) | beam.ParDo(sinks.get(spec.query, sink.Windowed(origin)))
 
     proto = pipeline.to_runner_api(default_environment=runner.default_environment(options))
-    if spec.case == plan.RAW:
-        # With no URN, a combine is a plain composite that groups the raw values.
-        for transform in proto.components.transforms.values():
-            if transform.spec.urn == common_urns.composites.COMBINE_PER_KEY.urn:
-                transform.ClearField("spec")
     return runner.run_portable_pipeline(proto, options).job_id
 
 
 def _submit_java(spec: plan.Spec, endpoint: str, folder: Path) -> str:
-    def ticks(profile: Profile) -> str:
-        return ",".join(map(str, Schedule(profile).firsts))
-
     options = {
         "job_name": spec.name,
         "job_endpoint": endpoint,
-        "schedule": ticks(spec.profile),
+        "schedule": ",".join(map(str, Schedule(spec.profile).firsts)),
         "origin_file": folder / ORIGIN_FILE,
         "restrictions": spec.restrictions,
-        "pause_millis": spec.pause_ms,
+        "wait_micros": round(spec.case.wait * 1e6),
         **_SLIDING,
         **spec.job_options(),
     }
-    if spec.system != plan.REFERENCE:
-        options |= {"warm_up_schedule": ticks(JAVA_WARM_UP), "warm_up_file": folder / WARM_UP_FILE}
     flags = [f"--{_camel_case(name)}={value}" for name, value in options.items()]
     command = java.command("sponge.burst.HotItems", _java_jars(), java.CLIENT_FLAGS)
     return java.output_of([*command, *flags]).split()[-1]

@@ -8,12 +8,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from sponge_bench.burst import plan
 from sponge_bench.burst.result import Result
 
-_COLOURS = {
-    plan.SPONGE: "#0072b2",
-    plan.NONE: "#d55e00",
-    plan.LATE: "#e69f00",
-    plan.OVER: "#009e73",
-}
+_COLOURS = {plan.SPONGE: "#0072b2", plan.LATE: "#e69f00"}
 _STEPS_PER_SECOND = 10
 _LEAST_SECONDS = 0.01
 
@@ -28,15 +23,10 @@ def draw(title: str, results: list[Result], file: Path) -> None:
     rate.plot(times, [profile.rate_at(t) * (t < profile.seconds) for t in times], color="black")
     for result in reversed(results):  # Sponge's line goes on top.
         system = result.spec.system
-        for points, style, label in (
-            (result.output.p99, "-", system),
-            (result.unfinished(), ":", f"{system}, at least"),
-        ):
-            if points:
-                seconds = [second for second, _ in points]
-                values = [max(p99, _LEAST_SECONDS) for _, p99 in points]
-                latency.plot(seconds, values, style, color=_COLOURS[system], label=label)
-        if result.spec.offloads:
+        seconds = [second for second, _ in result.output.p99]
+        values = [max(p99, _LEAST_SECONDS) for _, p99 in result.output.p99]
+        latency.plot(seconds, values, color=_COLOURS[system], label=system)
+        if system == plan.SPONGE:
             functions.plot(times, list(map(result.functions_at, times)), color=_COLOURS[system])
 
     rate.set(title=title, ylabel="events/s", ylim=(0, None))

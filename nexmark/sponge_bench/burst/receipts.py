@@ -15,21 +15,14 @@ class Output:
     checksum: int
     # Each second in which results were due, with their 99th percentile of latency.
     p99: list[tuple[int, float]]
-    # The clock and the number of results of each bundle.
-    bundles: list[tuple[float, int]]
 
 
-def read(receipts: Iterable[str], until: float) -> Output:
-    """Leaves out the bundles that ended after `until`."""
+def read(receipts: Iterable[str]) -> Output:
     checksum = 0
-    bundles = []
     latencies: dict[int, list[tuple[int, int]]] = defaultdict(list)
     panes: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     for clock, _, partial, counts, updates in map(json.loads, receipts):
-        if clock > until * 1000:
-            continue
         checksum += partial
-        bundles.append((clock / 1000, sum(counts.values())))
         for due, count in counts.items():
             latencies[int(due) // 1000].append((clock - int(due), count))
         for key, index, value, due in updates:
@@ -41,7 +34,6 @@ def read(receipts: Iterable[str], until: float) -> Output:
         count=sum(count for each in latencies.values() for _, count in each),
         checksum=checksum % (1 << 64),
         p99=[(second, _p99(latencies[second])) for second in sorted(latencies)],
-        bundles=sorted(bundles),
     )
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from sponge_bench.burst import plan
 from sponge_bench.burst.receipts import Output
 from sponge_bench.generator.schedule import Profile
 
-WARM = re.compile(r"(\d+) functions? (?:is|are) warm")
 _FIRST_OFFLOAD = "The first offloaded bundle has committed"
 
 
@@ -30,12 +28,9 @@ class Invocation:
 class Result:
     spec: plan.Spec
     error: str | None = None
-    # The runs that shared the machine with this one.
-    beside: list[str] = field(default_factory=list)
-    stopped: float = 0.0
-    output: Output = field(default_factory=lambda: Output(0, 0, [], []))
-    # The time, and the CPU seconds so far of the VM and of all functions.
-    cpu: list[tuple[float, float, float]] = field(default_factory=list)
+    output: Output = field(default_factory=lambda: Output(0, 0, []))
+    # What the controller saw just before the burst.
+    use_percent: int | None = None
     invocations: list[Invocation] = field(default_factory=list)
     # When each rented VM was asked for, and when it ended.
     vms: list[tuple[float, float]] = field(default_factory=list)
@@ -50,19 +45,10 @@ class Result:
         lines = (f"{second:9.3f} {text}\n" for second, text in self.messages)
         draft.with_suffix(".messages.txt").write_text("".join(lines))
 
-    def unfinished(self) -> list[tuple[int, float]]:
-        """Lower bounds on the latency of the seconds that a cancelled run did not reach."""
-        if self.spec.runs_to_end:
-            return []
-        first = self.output.p99[-1][0] + 1 if self.output.p99 else 0
-        seconds = range(first, min(self.spec.profile.seconds, int(self.stopped) - 1))
-        return [(second, self.stopped - second - 1) for second in seconds]
-
     def peak_p99(self) -> float:
         """The first half of the lead is left out: each stage's first bundle sets it up."""
         first = self.spec.profile.lead / 2
-        seconds = [*self.output.p99, *self.unfinished()]
-        return max((p99 for second, p99 in seconds if second >= first), default=0.0)
+        return max((p99 for second, p99 in self.output.p99 if second >= first), default=0.0)
 
     def first_offload(self) -> float | None:
         """From the start of the burst to the first commit of a function after it."""
@@ -70,28 +56,11 @@ class Result:
         times = (at for at, text in self.messages if text.startswith(_FIRST_OFFLOAD))
         return next((at - lead for at in times if at >= lead), None)
 
-    def pool(self) -> int:
-        return next((int(m[1]) for _, text in self.messages if (m := WARM.match(text))), 0)
-
     def functions_at(self, second: float) -> int:
         return sum(each.start <= second < each.end for each in self.invocations)
 
     def vms_at(self, second: float) -> int:
         return sum(start <= second < end for start, end in self.vms)
-
-    def vm_cores(self, start: float, end: float) -> float | None:
-        """The VM's mean use of CPU over that time, if it was sampled."""
-        samples = [sample for sample in self.cpu if start <= sample[0] <= end]
-        if len(samples) < 2:
-            return None
-        return (samples[-1][1] - samples[0][1]) / (samples[-1][0] - samples[0][0])
-
-    def throughput(self) -> float | None:
-        """Results per second from one commit to another, after the first quarter of the run."""
-        bundles = [each for each in self.output.bundles if each[0] >= self.stopped / 4]
-        if len(bundles) < 2:
-            return None
-        return sum(count for _, count in bundles[1:]) / (bundles[-1][0] - bundles[0][0])
 
 
 def load_all(folder: Path) -> list[Result]:

@@ -26,6 +26,8 @@ RECEIPTS = "receipts"
 # The service rewrites a whole set to add to it, so a new one is begun this often.
 _SET_MS = 4000
 _DUE_STEP_MS = 10
+# Later results share one due time for each second, or a replay would outgrow Beam's 1 MB for a set.
+_LONG_AGO_MS = 10_000
 
 
 class _Sink(beam.DoFn):
@@ -33,6 +35,7 @@ class _Sink(beam.DoFn):
         self._origin = origin
 
     def start_bundle(self) -> None:
+        self._begun = time.time_ns() // 1_000_000 - self._origin.millis()
         self._checksum = 0
         self._counts: dict[int, int] = {}
         self._panes: list[tuple[int, int, int, int]] = []
@@ -53,7 +56,8 @@ class Bids(_Sink):
 
     def process(self, bid: Any) -> None:
         self._checksum += hash((bid.auction, bid.bidder, bid.price, bid.date_time))
-        due = bid.date_time - bid.date_time % _DUE_STEP_MS
+        step = 1000 if self._begun - bid.date_time > _LONG_AGO_MS else _DUE_STEP_MS
+        due = bid.date_time - bid.date_time % step
         self._counts[due] = self._counts.get(due, 0) + 1
 
 

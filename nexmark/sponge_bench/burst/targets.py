@@ -1,10 +1,10 @@
 """Holds the runs against what Sponge must show."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sponge_bench.burst import cost, plan
+from sponge_bench.burst import batch, cost, plan
 from sponge_bench.burst.result import Result, find
 
 
@@ -18,100 +18,75 @@ class Target:
 def reduction(result: Result, results: list[Result]) -> float | None:
     """How far the peak lies below that of capacity that arrives late."""
     late = find(results, result.spec, plan.LATE)
-    if not late or not late.peak_p99() or late.spec.case != result.spec.case:
+    if not late or late is result or late.spec.case_name != result.spec.case_name:
         return None
     return 1 - result.peak_p99() / late.peak_p99()
 
 
 def is_equal(result: Result, results: list[Result]) -> bool | None:
-    """Whether the output is that of a run with no functions, if both ran to their end."""
-    reference = find(results, result.spec, plan.OVER, plan.REFERENCE)
-    if not reference or reference is result or not result.spec.runs_to_end:
+    """Whether the output is that of a run with no functions."""
+    reference = find(results, result.spec, plan.LATE, plan.REFERENCE)
+    if not reference or reference is result:
         return None
     ours, theirs = result.output, reference.output
     return (ours.count, ours.checksum) == (theirs.count, theirs.checksum)
 
 
-def cost_ratio(result: Result, results: list[Result]) -> float:
-    day = cost.day(result, cost.refreshes(results))
-    return day.total / (result.spec.profile.factor * cost.VCPU_DAY)
+def of_cases(results: list[Result], *names: str) -> list[Result]:
+    """Sponge's own runs."""
+    return [r for r in results if r.spec.system == plan.SPONGE and r.spec.case_name in names]
 
 
-def throughputs(results: list[Result], system: str) -> list[float]:
-    ours = (r for r in results if (r.spec.case, r.spec.system) == (plan.OVERHEAD, system))
-    return [rate for result in ours if (rate := result.throughput())]
-
-
-def judge(results: list[Result]) -> Iterator[Target]:
+def judge(results: list[Result], batch_run: batch.Outcome | None) -> Iterator[Target]:
     """Takes the runs that did not fail."""
-    bursts = [r for r in results if r.spec.system == plan.SPONGE and r.spec.case != plan.STEADY]
-    # Runs with a handicap are judged by their output alone.
-    plain = [r for r in bursts if r.spec.case not in (plan.KILL, plan.RAW)]
-    steps = [r for r in plain if r.spec.profile.shape == "step"]
+    steps = of_cases(results, plan.STEP)
+    peaks = [r.peak_p99() for r in of_cases(results, plan.STEP, "10x", "20x", "workers")]
+    yield _all_under("Peak p99 under 2 s in a step", peaks, 2, "{:.2f} s")
 
     text = "Peak p99 at least 95 % below the 25 s baseline, on average"
-    if reductions := [each for r in plain if (each := reduction(r, results)) is not None]:
+    if reductions := [each for r in steps if (each := reduction(r, results)) is not None]:
         mean = statistics.fmean(reductions)
         yield Target(text, f"{mean:.1%} over {len(reductions)} runs", mean >= 0.95)
     else:
         yield Target(text)
 
-    at_five = [r for r in plain if r.spec.profile.factor == 5]
-    yield _all_under("Peak p99 under 2 s at 5x", at_five, Result.peak_p99, 2, "{:.2f} s")
-    text = "First offloaded commit within 1 s of a step"
-    yield _all_under(text, steps, Result.first_offload, 1, "{:.2f} s")
-    for factor, limit in ((5, 0.35), (10, 0.25)):
-        text = f"Cost at most {limit * 100:.0f} % of over-provisioning at {factor}x"
-        runs = [r for r in steps if r.spec.profile.factor == factor]
-        yield _all_under(text, runs, lambda r: cost_ratio(r, results), limit, "{:.1%}")
+    for name, factor, limit in ((plan.STEP, 5, 0.3), ("10x", 10, 0.2)):
+        text = f"A day costs at most {limit * 100:.0f} % of over-provisioning at {factor}x"
+        runs, rests = of_cases(results, name), of_cases(results, plan.REST)
+        yield _all_under(
+            text, [cost.day(r, it).ratio for r in runs for it in rests], limit, "{:.1%}"
+        )
+
+    stalls = of_cases(results, plan.STALLS)
+    billed = [cost.function_seconds(r, 0) / r.spec.profile.seconds * 60 for r in stalls]
+    yield _all_under("Stalls bill under 10 function-seconds a minute", billed, 10, "{:.1f}")
+
+    peaks = [r.peak_p99() for r in of_cases(results, plan.KILL) if r.kills]
+    yield _all_under("Peak p99 under 3 s with a function killed every second", peaks, 3, "{:.2f} s")
+
+    text = f"A batch of {batch.WORK_SECONDS} s of waiting ends in under 65 s"
+    is_whole = batch_run and batch_run.work_seconds == batch.WORK_SECONDS
+    yield _all_under(text, [batch_run.seconds] if batch_run and is_whole else [], 65, "{:.1f} s")
 
     text = "A long burst ends up on VMs, which are given back"
-    if long := next((r for r in bursts if r.spec.case == plan.LONG), None):
+    if long := next(iter(of_cases(results, plan.LONG)), None):
         near_end, after = long.spec.profile.burst_end - 5, long.spec.profile.seconds - 1
-        vms, functions, left = (
-            long.vms_at(near_end),
-            long.functions_at(near_end),
-            long.vms_at(after),
-        )
-        measured = f"{vms} VMs and {functions} functions at its end, {left} VMs afterwards"
-        yield Target(text, measured, vms > functions and not left)
+        vms, functions = long.vms_at(near_end), long.functions_at(near_end)
+        measured = f"{vms} VMs and {functions} functions at its end, {long.vms_at(after)} VMs after"
+        yield Target(text, measured, vms > functions and not long.vms_at(after))
     else:
         yield Target(text)
 
-    text = "Output equal to a run without offload"
-    verdicts = [is_equal(r, results) for r in results if r.spec.offloads]
-    equal = verdicts.count(True)
-    yield (
-        Target(text, f"{equal} of {len(verdicts)} runs", all(verdicts))
-        if verdicts
-        else Target(text)
-    )
-    text = "The same with a function killed every second"
-    if killed := [r for r in bursts if r.spec.case == plan.KILL]:
-        met = all(r.kills and is_equal(r, results) for r in killed)
-        yield Target(text, f"{sum(r.kills for r in killed)} functions killed", met)
-    else:
-        yield Target(text)
-
-    text = "At rest, being elastic costs under 3 % of throughput"
-    elastic, fixed = throughputs(results, plan.CAPPED), throughputs(results, plan.NONE)
-    if elastic and fixed:
-        loss = 1 - statistics.median(elastic) / statistics.median(fixed)
-        yield Target(text, f"{loss:.1%}, between medians of {len(elastic)}", loss < 0.03)
+    text = "Output equal to a run without functions"
+    if verdicts := [is_equal(r, results) for r in of_cases(results, *plan.CASES)]:
+        yield Target(text, f"{verdicts.count(True)} of {len(verdicts)} runs", all(verdicts))
     else:
         yield Target(text)
 
 
-def _all_under(
-    text: str,
-    runs: list[Result],
-    measure: Callable[[Result], float | None],
-    limit: float,
-    form: str,
-) -> Target:
-    if not runs:
+def _all_under(text: str, values: list[float], limit: float, form: str) -> Target:
+    if not values:
         return Target(text)
-    values = [value for run in runs if (value := measure(run)) is not None]
     good = sum(value <= limit for value in values)
-    worst = f"; worst {form.format(max(values))}" if values else ""
-    return Target(text, f"{good} of {len(runs)} runs{worst}", good == len(runs))
+    measured = f"{good} of {len(values)} runs; worst {form.format(max(values))}"
+    return Target(text, measured, good == len(values))

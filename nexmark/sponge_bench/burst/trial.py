@@ -7,20 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sponge_bench.burst import cgroups, pipelines, plan, receipts
+from sponge_bench.burst import pauses, pipelines, plan, receipts
 from sponge_bench.burst.cloud import Cloud
 from sponge_bench.burst.job import Job
-from sponge_bench.burst.result import WARM, Invocation, Result
+from sponge_bench.burst.result import Invocation, Result
 from sponge_bench.common import servers
+from sponge_bench.common.cluster import Cluster
 from sponge_bench.generator import origin, source
 
 _START_SECONDS = 300
 _OVERTIME_SECONDS = 180
-# Start-up is over when a run uses less CPU than this, for this long.
-_QUIET_CORES, _QUIET_SECONDS = 0.6, 1.0
-_CANCEL_AFTER_SECONDS = 2
-_JOINED = "has joined the job"
-_JAVA = {"JAVA_TOOL_OPTIONS": pipelines.JAVA_FLAGS}
+_WARM, _JOINED = "functions are warm", "has joined the job"
 
 
 @dataclass(frozen=True)
@@ -29,17 +26,18 @@ class Setting:
 
     program: str
     folder: Path
-    cgroup: Path | None
-    # The cores that runs side by side may be expected to use; 0 runs each alone.
-    cores: float
 
     @property
     def runs(self) -> Path:
         return self.folder / "runs"
 
+    def log_of(self, spec: plan.Spec) -> Path:
+        """That of its service."""
+        return self.runs / f"{spec.name}.log"
+
 
 class Trial:
-    """Call `start`, `warm_up`, `settle` and `begin`, and then `tick` until it is `over`."""
+    """Call `start`, `warm_up` and `begin`, and then `tick` until it is `over`."""
 
     def __init__(self, spec: plan.Spec, setting: Setting) -> None:
         self.spec = spec
@@ -55,74 +53,58 @@ class Trial:
     def start(self) -> None:
         spec, program, enter = self.spec, self._setting.program, self._resources.enter_context
         self._folder = Path(enter(tempfile.TemporaryDirectory(prefix="sponge-burst-")))
-        self._groups = enter(contextlib.closing(cgroups.Groups(self._folder, self._setting.cgroup)))
-        log = self._setting.runs / f"{spec.name}.log"
-        serve = [program, "serve", "--slots", str(spec.slots)]
-        if spec.has_cloud:
-            bootstrap = str(self._groups.function_wrapper([program, "function"]))
-            cloud = [program, "local-cloud", "--bootstrap", bootstrap]
-            cloud += ["--vm-program", str(self._groups.rented_wrapper([program]))]
-            cloud += ["--boot-time", str(plan.LATE_SECONDS)]
-            address = enter(servers.listening(cloud, log.with_suffix(".cloud.log"), _JAVA)).address
+        log, takes_workers = self._setting.log_of(spec), spec.rents or spec.case.workers > 0
+        flags = [] if takes_workers else [f"--slots={spec.case.slots}"]
+        if spec.system != plan.REFERENCE:
+            cloud = [program, "local-cloud", f"--share={self._folder}"]
+            cloud += [f"--boot-time={plan.LATE_SECONDS}"]
+            cloud_log, java = log.with_suffix(".cloud.log"), {"JAVA_TOOL_OPTIONS": plan.JAVA_FLAGS}
+            address = enter(servers.listening(cloud, cloud_log, java)).address
             self._cloud = Cloud(address)
-            serve += ["--local-cloud", address]
+            flags += [f"--local-cloud={address}"]
         if spec.rents:
-            serve += ["--worker-listen=127.0.0.1:0", f"--cluster-key={self._folder / 'key'}"]
-            serve += ["--ec2-template=worker", "--vm-slots=1"]
-        endpoint = enter(
-            servers.listening([str(self._groups.vm_wrapper(serve))], log, _JAVA)
-        ).address
-        self._resources.callback(self._groups.limit, None, None)
+            flags += ["--ec2-template=worker", "--vm-slots=1"]
+        if spec.case_name in plan.TRACES:
+            flags += ["--log-level=debug", "--log-format=json"]
+        self._cluster = enter(Cluster(*flags, takes_workers=takes_workers, log=log))
+        for _ in range(spec.case.workers):
+            self._cluster.add_worker(flags=["--log-level=error"])
         if spec.system == plan.REFERENCE:
             self._announce(origin.align(time.time() - spec.profile.seconds - 2))
-        job_id = pipelines.submit(spec, endpoint, program, self._folder)
-        self._job = enter(contextlib.closing(Job(endpoint, job_id)))
+        job_id = pipelines.submit(spec, self._cluster.endpoint, program, self._folder)
+        self._job = enter(contextlib.closing(Job(self._cluster.endpoint, job_id)))
 
     def warm_up(self) -> None:
-        """Waits for the SDK and the warm pool, and starts Java's warm-up events."""
-        job = self._job
-        assert job
-        if self.spec.system == plan.REFERENCE:
+        """Waits for the SDKs, the workers and the warm pool."""
+        job, cloud = self._job, self._cloud
+        if not job or not cloud:
             return
-        self._wait("its source", lambda: source.WAITING in job.metrics()[0])
+        if not self.spec.case.backfill:
+            self._wait("its source", lambda: source.WAITING in job.metrics()[0])
+        self._wait("its workers", lambda: job.said(_JOINED) >= self.spec.case.workers)
         if self.spec.system == plan.SPONGE:
-            self._wait("its warm pool", lambda: any(WARM.match(text) for _, text in job.messages))
-        if self.spec.query == plan.JAVA:
-            if self.spec.system == plan.SPONGE:  # So that the functions get their part.
-                self._groups.limit(2 * self.spec.share, None)
-            origin.announce(self._folder / pipelines.WARM_UP_FILE, origin.upcoming())
-
-    def settle(self) -> None:
-        job = self._job
-        assert job
-        if self.spec.system == plan.REFERENCE:
-            return
-        if self.spec.query == plan.JAVA:
-            # Each restriction has a counter for having played its part.
-            counters = {f"warm{number}" for number in range(self.spec.restrictions)}
-            self._wait("its warm-up", lambda: counters <= job.metrics()[0].keys())
-        self._wait("start-up to end", self._is_quiet)
+            self._wait("its warm pool", lambda: job.said(_WARM) > 0)
+        self._wait("its functions to go", lambda: all(it["end"] for it in cloud.invocations()))
 
     def begin(self, second: int) -> None:
-        """Applies the quotas, and starts the schedule at that second."""
-        if self.spec.system == plan.REFERENCE:
-            return
-        self._groups.limit(self.spec.share * self.spec.slots, self.spec.share)
-        self._announce(second)
+        """Starts the schedule at that second."""
+        case, profile = self.spec.case, self.spec.profile
+        if self.spec.system != plan.REFERENCE:
+            self._announce(second - case.backfill)
+        if case.pause:
+            start, end = second + profile.lead, second + profile.burst_end
+            pausing = pauses.repeated(case.pause, self._cluster.service, start, end)
+            self._resources.enter_context(pausing)
 
     def tick(self) -> None:
         assert self._job
         now, profile = time.time() - self._origin, self.spec.profile
-        self.result.cpu.append((now, *self._cpu_seconds()))
-        if self.spec.rents:
-            joined = sum(_JOINED in text for _, text in self._job.messages)
-            self._groups.limit_rented(self.spec.share, joined)
-        if self._cloud and self.spec.case == plan.KILL and self._next_kill <= now:
+        if self.result.use_percent is None and profile.lead - 2 <= now < profile.lead:
+            self.result.use_percent = self._job.metrics()[0].get("use_percent", 0)
+        if self._cloud and self.spec.case.kills and self._next_kill <= now < profile.burst_end:
             self._next_kill += 1
-            if now < profile.burst_end:
-                self.result.kills += self._cloud.kill_a_function()
-        cancel_at = profile.burst_end + min(profile.tail, _CANCEL_AFTER_SECONDS)
-        if self._job.ended.is_set() or (not self.spec.runs_to_end and now > cancel_at):
+            self.result.kills += self._cloud.kill_a_function()
+        if self._job.ended.is_set():
             self.finish()
         elif now > profile.seconds + _OVERTIME_SECONDS:
             self.finish(f"Not done {_OVERTIME_SECONDS} s after its last event was due.")
@@ -130,7 +112,7 @@ class Trial:
     def finish(self, error: str | None = None) -> None:
         """Stops the run, and saves what there is of it."""
         result = self.result
-        result.error, result.stopped = error, time.time() - self._origin
+        result.error = error
         try:
             with self._resources:
                 if self._job:
@@ -147,13 +129,12 @@ class Trial:
         result = self.result
         result.messages = [(at - self._origin, text) for at, text in job.messages]
         result.error = job.error or result.error
-        self._groups.limit(None, None)
         if not job.ended.is_set():
             job.cancel()
         elif (state := job.state()) != "DONE":
             result.error = result.error or f"The job ended as {state}."
         result.counters, texts = job.metrics()
-        result.output = receipts.read(texts, until=result.stopped)
+        result.output = receipts.read(texts)
         for each in self._cloud.invocations() if self._cloud else ():
             start, end = each["start"] - self._origin, (each["end"] or time.time()) - self._origin
             result.invocations.append(Invocation(start, end, each["cold"], each["outcome"]))
@@ -166,16 +147,6 @@ class Trial:
     def _announce(self, second: int) -> None:
         self._origin = second
         origin.announce(self._folder / pipelines.ORIGIN_FILE, second)
-
-    def _cpu_seconds(self) -> tuple[float, float]:
-        return self._groups.cpu_seconds(cgroups.VM), self._groups.cpu_seconds(cgroups.FUNCTIONS)
-
-    def _is_quiet(self) -> bool:
-        before = sum(self._cpu_seconds())
-        time.sleep(_QUIET_SECONDS)
-        if self._cloud and any(each["end"] is None for each in self._cloud.invocations()):
-            return False
-        return sum(self._cpu_seconds()) - before < _QUIET_CORES * _QUIET_SECONDS
 
     def _wait(self, what: str, condition: Callable[[], bool]) -> None:
         assert self._job

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from operator import methodcaller
 
 from sponge_bench.burst import plan
@@ -13,36 +13,16 @@ from sponge_bench.generator import origin
 _TICK_SECONDS = 0.25
 
 
-def pack(
-    specs: Iterable[plan.Spec], cores: Callable[[plan.Spec], float], budget: float
-) -> list[list[plan.Spec]]:
-    """Puts runs of like length together, while their expected use of CPU fits the budget."""
-    waves: list[list[plan.Spec]] = []
-    for spec in sorted(specs, key=lambda spec: (-spec.profile.seconds, -cores(spec))):
-        for wave in waves:
-            if sum(map(cores, wave)) + cores(spec) <= budget:
-                wave.append(spec)
-                break
-        else:
-            waves.append([spec])
-    return waves
-
-
-def run(
-    specs: list[plan.Spec], setting: Setting, meanwhile: Callable[[], None] | None = None
-) -> list[Result]:
-    """`meanwhile` is called once the schedules have begun, and holds up the sampling of CPU."""
+def run(specs: list[plan.Spec], setting: Setting) -> list[Result]:
     print(f"{time.strftime('%T')} {', '.join(spec.name for spec in specs)}", flush=True)
     trials = [Trial(spec, setting) for spec in specs]
     with contextlib.ExitStack() as resources:
         for trial in trials:
             resources.callback(trial.close)
-            trial.result.beside = [spec.name for spec in specs if spec is not trial.spec]
-        for step in (Trial.start, Trial.warm_up, Trial.settle):
+
+        for step in (Trial.start, Trial.warm_up):
             _each(trials, step)
         _each(trials, methodcaller("begin", origin.upcoming()))
-        if meanwhile:
-            meanwhile()
         while not all(trial.over for trial in trials):
             time.sleep(_TICK_SECONDS)
             _each(trials, Trial.tick)
@@ -66,6 +46,6 @@ def _summary(result: Result) -> str:
     if result.error:
         return f"FAILED: {result.error}"
     results = f"{result.output.count:,} results"
-    if result.spec.system == plan.REFERENCE or result.spec.case not in plan.CASES:
+    if result.spec.system == plan.REFERENCE:
         return results
     return f"{results}, peak p99 {result.peak_p99():.2f} s"

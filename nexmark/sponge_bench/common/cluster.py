@@ -18,10 +18,10 @@ from sponge_bench.common import servers
 class Cluster(contextlib.ExitStack):
     """With `takes_workers`, each of its machines has one slot."""
 
-    def __init__(self, *flags: str, takes_workers: bool = False) -> None:
+    def __init__(self, *flags: str, takes_workers: bool = False, log: Path | None = None) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="sponge-bench-")))
-        self._key, self._log = f"--cluster-key={self.folder / 'key'}", self.folder / "log"
+        self._key, self._log = f"--cluster-key={self.folder / 'key'}", log or self.folder / "log"
         command = [find_program(), "serve", f"--data-dir={self.folder}", *flags]
         if takes_workers:
             command += ["--slots=1", "--worker-listen=127.0.0.1:0", self._key]

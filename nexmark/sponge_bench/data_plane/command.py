@@ -69,7 +69,7 @@ def _measure(cluster: Cluster, args: argparse.Namespace) -> _Measured:
     slots, origin_file = args.workers + 1, cluster.folder / "origin"
     schedule = Schedule(Profile.with_pause(args.rate, args.seconds, _PAUSE_SECONDS))
     restrictions = _RESTRICTIONS_OF_SLOT * slots
-    source = Generate(schedule, origin.Origin(origin_file), restrictions, pause_ms=0)
+    source = Generate(schedule, origin.Origin(origin_file), restrictions)
     stream = cluster.pipeline("--streaming", "--checkpoint_interval=0")
     pipeline.build(stream, source, args.value_bytes)
     result = stream.run()

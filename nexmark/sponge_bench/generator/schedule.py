@@ -40,7 +40,6 @@ class Profile:
             "steady": 0.0,
             "step": 1.0,
             "sine": (1 - math.cos(4 * math.pi * phase)) / 2,  # Two waves.
-            "gradual": phase,
         }[self.shape]
         return self.rate * (1 + (self.factor - 1) * height)
 

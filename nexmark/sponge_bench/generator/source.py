@@ -85,17 +85,13 @@ class _Watermark(WatermarkEstimator):
 class Generate(beam.DoFn, RestrictionProvider, WatermarkEstimatorProvider):
     """Deals the events of a schedule round-robin to its restrictions.
 
-    One that has caught up defers until its next event is due. With `pause_ms` it also waits
-    for the next multiple of that, so that the restrictions of a bundle stay together.
+    One that has caught up defers until its next event is due.
     """
 
-    def __init__(
-        self, schedule: Schedule, origin: Origin, restrictions: int, pause_ms: int
-    ) -> None:
+    def __init__(self, schedule: Schedule, origin: Origin, restrictions: int) -> None:
         self._schedule = schedule
         self._origin = origin
         self._stride = restrictions
-        self._pause_ms = pause_ms
 
     def initial_restriction(self, element: bytes) -> _Restriction:
         return 0, self._schedule.events
@@ -124,9 +120,6 @@ class Generate(beam.DoFn, RestrictionProvider, WatermarkEstimatorProvider):
     def estimator_state_coder(self) -> Any:
         return beam.coders.VarIntCoder()
 
-    def start_bundle(self) -> None:
-        self._rest_ms = self._pause_ms and self._pause_ms - _now() % self._pause_ms
-
     @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
     def process(
         self,
@@ -149,7 +142,7 @@ class Generate(beam.DoFn, RestrictionProvider, WatermarkEstimatorProvider):
             advance(upcoming)
             now = _now()
             if upcoming > now:
-                tracker.defer_remainder(Duration(micros=max(upcoming - now, self._rest_ms) * 1000))
+                tracker.defer_remainder(Duration(micros=(upcoming - now) * 1000))
                 return
             end = min(schedule.due_by(now - origin), number + _EVENTS_PER_CLAIM * stride)
             block = range(number, end, stride)
@@ -160,6 +153,21 @@ class Generate(beam.DoFn, RestrictionProvider, WatermarkEstimatorProvider):
                 due = schedule.due(each)
                 timestamp = Timestamp(0, (origin + due) * 1000)
                 yield TimestampedValue(event(each, due, schedule, origin), timestamp)
+
+
+class _ClockWatermark(_Watermark):
+    def get_estimator_state(self) -> int:
+        return _now()
+
+    def current_watermark(self) -> Timestamp:
+        return Timestamp(0, _now() * 1000)
+
+
+class GenerateByClock(Generate):
+    """Its watermark follows the clock, so only its sizes show a backlog."""
+
+    def create_watermark_estimator(self, estimator_state: int) -> _Watermark:
+        return _ClockWatermark(estimator_state)
 
 
 def _now() -> int:

@@ -42,7 +42,7 @@ class Feed:
 def read(pipeline: beam.Pipeline, source: str, address: str, schedule: Schedule) -> Any:
     """NEXMark's events from the SDF, and otherwise rows with a `number` and a time `sent`."""
     if source == SDF:
-        events = Generate(schedule, origin.Origin(Path(address)), _RESTRICTIONS, pause_ms=0)
+        events = Generate(schedule, origin.Origin(Path(address)), _RESTRICTIONS)
         return pipeline | beam.Impulse() | beam.ParDo(events)
     if source == SOCKET:
         return pipeline | ReadSocket(address, schema=_SCHEMA)

@@ -17,33 +17,27 @@ import org.joda.time.Instant;
 /**
  * An open-loop source: it emits no event before it is due, and never moves a due time.
  *
- * <p>It plays the warm-up's events, at negative positions, and then the schedule's. A restriction
- * holds every so-manyth position of its range. As in Beam's generator, it numbers its events apart
- * from the others, so that it has its own people and auctions.
+ * <p>A restriction holds every so-manyth position of its range. As in Beam's generator, it numbers
+ * its events apart from the others, so that it has its own people and auctions.
  */
 @DoFn.UnboundedPerElement
 final class Generate extends DoFn<byte[], Event> {
   private static final long serialVersionUID = 1;
-  private static final int EVENTS_PER_CLAIM = 64;
+  private static final int EVENTS_PER_CLAIM = 8;
   private static final long NUMBERS = 1_000_000_000L;
   private static final Duration WAIT = Duration.millis(250);
 
-  private final Schedule warmUp;
   private final Schedule schedule;
   private final int stride;
-  private final long pauseMillis;
-  private transient long restMillis;
 
-  Generate(Schedule warmUp, Schedule schedule, int restrictions, long pauseMillis) {
-    this.warmUp = warmUp;
+  Generate(Schedule schedule, int restrictions) {
     this.schedule = schedule;
     this.stride = restrictions;
-    this.pauseMillis = pauseMillis;
   }
 
   @GetInitialRestriction
   public OffsetRange everything() {
-    return new OffsetRange(-warmUp.events(), schedule.events());
+    return new OffsetRange(0, schedule.events());
   }
 
   @SplitRestriction
@@ -74,12 +68,6 @@ final class Generate extends DoFn<byte[], Event> {
     return new WatermarkEstimators.Manual(watermark);
   }
 
-  /** A pause lasts until its next multiple, so that the restrictions of a bundle stay together. */
-  @StartBundle
-  public void start() {
-    restMillis = pauseMillis == 0 ? 0 : pauseMillis - System.currentTimeMillis() % pauseMillis;
-  }
-
   @ProcessElement
   public ProcessContinuation process(
       RestrictionTracker<OffsetRange, Long> tracker,
@@ -88,34 +76,32 @@ final class Generate extends DoFn<byte[], Event> {
       throws IOException {
     long position = tracker.currentRestriction().getFrom();
     while (position < schedule.events()) {
-      Schedule phase = position < 0 ? warmUp : schedule;
-      long number = position < 0 ? position + warmUp.events() : position;
+      long number = position;
       // Before the file is read: an origin announced later lies after this.
       long now = System.currentTimeMillis();
-      long origin = phase.origin();
+      long origin = schedule.origin();
       if (origin == 0) {
-        Metrics.counter(Receipts.NAMESPACE, position < 0 ? "waiting" : "warm" + position).inc();
+        Metrics.counter(Receipts.NAMESPACE, "waiting").inc();
         watermark.setWatermark(new Instant(now));
         return ProcessContinuation.resume().withResumeDelay(WAIT);
       }
-      long upcoming = origin + phase.due(number);
+      long upcoming = origin + schedule.due(number);
       watermark.setWatermark(new Instant(upcoming));
       if (upcoming > now) {
-        long delay = Math.max(upcoming - now, restMillis);
-        return ProcessContinuation.resume().withResumeDelay(Duration.millis(delay));
+        return ProcessContinuation.resume().withResumeDelay(Duration.millis(upcoming - now));
       }
 
-      long limit = Math.min(phase.events(), number + (long) EVENTS_PER_CLAIM * stride);
+      long limit = Math.min(schedule.events(), number + (long) EVENTS_PER_CLAIM * stride);
       long end = number + stride;
-      while (end < limit && origin + phase.due(end) <= now) {
+      while (end < limit && origin + schedule.due(end) <= now) {
         end += stride;
       }
-      position += end - number;
+      position = end;
       if (!tracker.tryClaim(position)) {
         break;
       }
       for (; number < end; number += stride) {
-        Instant time = new Instant(origin + phase.due(number));
+        Instant time = new Instant(origin + schedule.due(number));
         out.outputWithTimestamp(Events.create(number % stride * NUMBERS + number / stride, time), time);
       }
     }

@@ -7,7 +7,6 @@ import org.apache.beam.sdk.nexmark.model.Bid;
 import org.apache.beam.sdk.nexmark.model.Event;
 import org.apache.beam.sdk.nexmark.queries.NexmarkQueryUtil;
 import org.apache.beam.sdk.nexmark.queries.Query5;
-import org.apache.beam.sdk.options.Default;
 import org.apache.beam.sdk.options.Description;
 import org.apache.beam.sdk.options.PipelineOptionsFactory;
 import org.apache.beam.sdk.transforms.Combine;
@@ -41,22 +40,13 @@ public final class HotItems {
 
     void setOriginFile(String path);
 
-    @Default.String("0")
-    String getWarmUpSchedule();
-
-    void setWarmUpSchedule(String firsts);
-
-    String getWarmUpFile();
-
-    void setWarmUpFile(String path);
-
     int getRestrictions();
 
     void setRestrictions(int count);
 
-    long getPauseMillis();
+    long getWaitMicros();
 
-    void setPauseMillis(long millis);
+    void setWaitMicros(long micros);
 
     long getWindowSizeSec();
 
@@ -83,10 +73,8 @@ public final class HotItems {
     Options options = PipelineOptionsFactory.fromArgs(args).as(Options.class);
     options.setRunner(SpongeRunner.class);
     options.setStreaming(true);
-    Schedule warmUp = new Schedule(options.getWarmUpSchedule(), options.getWarmUpFile());
     Schedule schedule = new Schedule(options.getSchedule(), options.getOriginFile());
-    Generate source =
-        new Generate(warmUp, schedule, options.getRestrictions(), options.getPauseMillis());
+    Generate source = new Generate(schedule, options.getRestrictions());
     SlidingWindows windows =
         SlidingWindows.of(Duration.standardSeconds(options.getWindowSizeSec()))
             .every(Duration.standardSeconds(options.getWindowPeriodSec()));
@@ -95,6 +83,8 @@ public final class HotItems {
     pipeline
         .apply(Impulse.create())
         .apply(ParDo.of(source))
+        .setCoder(Event.CODER)
+        .apply(ParDo.of(new Wait(options.getWaitMicros())))
         .setCoder(Event.CODER)
         .apply(NexmarkQueryUtil.JUST_BIDS)
         .setCoder(Bid.CODER)

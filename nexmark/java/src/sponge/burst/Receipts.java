@@ -35,11 +35,7 @@ final class Receipts extends DoFn<AuctionCount, Void> {
 
   @ProcessElement
   public void process(@Element AuctionCount result, BoundedWindow window) throws IOException {
-    long origin = schedule.origin();
-    long due = window.maxTimestamp().getMillis() + 1 - origin;
-    if (origin == 0 || due <= 0) {
-      return; // A window of the warm-up.
-    }
+    long due = window.maxTimestamp().getMillis() + 1 - schedule.origin();
     CRC32 hash = new CRC32();
     hash.update((due + " " + result.auction + " " + result.num).getBytes(StandardCharsets.UTF_8));
     checksum += hash.getValue();
