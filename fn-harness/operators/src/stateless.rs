@@ -123,45 +123,47 @@ impl<'a> Lease<'a> {
         let mut asked = false;
         let mut outcome = loop {
             tokio::select! {
-                                       biased;
-                                       event = attempt.next() => match event {
-                                           Event::Data { sink, bytes } => {
-                                               compute(bytes.len(), || sinks.receive(sink, &bytes))?;
-                                               if sinks.output.bytes() >= checkpoint_bytes {
-                                                   checkpoint_bytes = sinks.output.bytes() + Collector::ENOUGH_BYTES;
-                                                   attempt.send(split(0.0));
-                                               }
-                                           }
-                                           Event::Split(answer) => {
-                        if !answer.primary_roots.is_empty() { meter.on_split(); }
-                                               self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).to_string()))?;
-                                               (asked, checkpoint_at) = (false, Instant::now() + SPLIT_AGAIN_AFTER);
-                                               self.report(&meter);
+                biased;
+                event = attempt.next() => match event {
+                    Event::Data { sink, bytes } => {
+                        compute(bytes.len(), || sinks.receive(sink, &bytes))?;
+                        if sinks.output.bytes() >= checkpoint_bytes {
+                            checkpoint_bytes = sinks.output.bytes() + Collector::ENOUGH_BYTES;
+                            attempt.send(split(0.0));
                         }
-                        Event::Progress(metrics) if task.plan.bounded => {
+                    }
+                    Event::Split(answer) => {
+                        if !answer.primary_roots.is_empty() {
+                            meter.on_split();
+                        }
+                        self.on_split(answer).map_err(|error| BundleError::Fatal(task.error(error).to_string()))?;
+                        (asked, checkpoint_at) = (false, Instant::now() + SPLIT_AGAIN_AFTER);
+                        self.report(&meter);
+                    }
+                    Event::Progress(metrics) if task.plan.bounded => {
                         meter.on_report(&metrics, task.plan.is_splittable(), Instant::now());
                         self.report(&meter);
-                        }
-                                           Event::Finished(outcome) => break outcome?,
-                                           _ => {}
-                                       },
-                                       // It has all of the input, so it counts only if none has been given back.
-                        Some(Ok((output, success))) = &mut hedge, if self.end == elements => {
-                        tokio::spawn(attempt.run_out());
-                        self.step.output = output;
-            self.step.counts.hedged_bundles += 1;
-                        success.commit(task, self.step);
-                        return Ok(());
-                        }
-                        () = sleep_until(checkpoint_at), if self.is_source && !asked => {
-                                           asked = true;
-                                           attempt.send(split(0.0));
-                                       }
-                                       () = wanted.notified(), if !asked => {
-                                           asked = true;
-                                           attempt.send(split(if self.is_source || !executor.is_usable() { 0.0 } else { 0.5 }));
-                                       }
-                                   }
+                    }
+                    Event::Finished(outcome) => break outcome?,
+                    _ => {}
+                },
+                // It has all of the input, so it counts only if none has been given back.
+                Some(Ok((output, success))) = &mut hedge, if self.end == elements => {
+                    tokio::spawn(attempt.run_out());
+                    self.step.output = output;
+                    self.step.counts.hedged_bundles += 1;
+                    success.commit(task, self.step);
+                    return Ok(());
+                }
+                () = sleep_until(checkpoint_at), if self.is_source && !asked => {
+                    asked = true;
+                    attempt.send(split(0.0));
+                }
+                () = wanted.notified(), if !asked => {
+                    asked = true;
+                    attempt.send(split(if self.is_source || !executor.is_usable() { 0.0 } else { 0.5 }));
+                }
+            }
         };
         let hold = self.step.input.iter().map(|item| item.stamp).min().unwrap_or(time::MIN);
         let residuals = self.residuals(std::mem::take(&mut outcome.residuals), hold)?;

@@ -270,14 +270,13 @@ impl Controller {
     }
 
     fn shortfall(&self, sample: &Sample, demand: Demand) -> Option<Wish> {
-        let (Demand { rate, backlog, .. }, capacity) = (demand, sample.capacity(self.target));
+        let (Demand { rate, backlog }, capacity) = (demand, sample.capacity(self.target));
         if self.need(demand) <= capacity || backlog <= NEGLIGIBLE * self.policy.latency_target * capacity {
             return None;
         }
         let deadline = self.policy.recovery_deadline;
         let arrives = if rate > 0.0 { format!("work for {rate:.1} slots arrives, and ") } else { String::new() };
         // The first sight of a burst is mostly too small, so its rise is taken to go on, as far as the warm pool reaches.
-
         let ahead = sample
             .functions_for(self.need(Demand { rate: rate * self.rise().min(LARGEST_RISE), backlog }) / AIM)
             .min(self.policy.warm);

@@ -211,7 +211,7 @@ impl Scaled {
         }
         let (now, slots) = ((job_load.at - start).as_secs_f64(), job_load.slots - job_load.rented_slots);
         let sample = Sample { now, slots, ready: working + rented, load };
-        tracing::debug!(job = self.id, environment = scaler.environment,  sample = %serde_json::json!(sample), "load");
+        tracing::debug!(job = self.id, environment = scaler.environment, sample = %serde_json::json!(sample), "load");
         let Some(Decision { from, to, reason }) = scaler.controller.decide(&sample) else { return };
         let step = if from == to { format!("Staying at {to}") } else { format!("Scaling from {from} to {to}") };
         (self.tell)(Notice::Decision(match &scaler.fleet {
