@@ -1,9 +1,11 @@
 # `make demo` and `make test` install what they need. They expect Rust and Python 3.11 or later;
 # the tests and the benchmarks also expect Go, and the tests a JDK and Maven. `make chaos` expects a JDK, Maven,
-# and micromamba or SeaweedFS 4.18 or later at $(WEED). `make conformance` expects chromium and promtool.
+# and micromamba or SeaweedFS 4.18 or later at $(WEED). `make conformance` expects chromium, promtool and npm.
+# `make wheel` expects Perl, and `make deploy-test` root, debootstrap, qemu-user and libc6-arm64-cross.
 
 PYTHON ?= python3
 PRISM_VERSION := v2.77.0
+MACHINES ?= x86_64 aarch64
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 VENV := $(CURDIR)/.venv
@@ -33,10 +35,10 @@ ENGINE := progress state operator operators exchange worker coordinator
 .NOTPARALLEL:
 .PHONY: build demo test lint test-rust test-engine simulation test-python test-newest test-java test-go test-aws \
 	test-nexmark conformance conformance-python conformance-newest conformance-java conformance-go \
-	conformance-workers package-test chaos fuzz bench bench-batch bench-scale bench-paths bench-native \
+	conformance-workers wheel package-test deploy-test chaos fuzz bench bench-batch bench-scale bench-paths bench-native \
 	bench-schedule bench-order bench-trickle bench-data-plane bench-baseline bench-baseline-batch \
 	bench-baseline-nexmark burst nexmark nexmark-peers dev-build bench-build bench-build-all venv setup \
-	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-newest
+	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-kinesis setup-newest
 
 build:
 	$(CARGO) build --locked --release --all-features --bin beam-sponge
@@ -103,7 +105,7 @@ test-nexmark: setup-nexmark dev-build
 
 conformance: conformance-python conformance-newest conformance-java conformance-go conformance-workers
 
-conformance-python: $(VENV)/installed-page setup-kafka dev-build
+conformance-python: $(VENV)/installed-page setup-kafka setup-kinesis dev-build
 	$(PYTEST) -m "not chaos"
 	tests/conformance/python/run full
 
@@ -125,8 +127,21 @@ conformance-workers: setup-java setup-go dev-build
 	MODES="batch streaming" tests/conformance/java/run full '^(?!.*testWithShardedKeyInGlobalWindow)'
 	tests/conformance/go/run full
 
-package-test: venv setup-kafka
+# For example: make wheel MACHINES=aarch64
+wheel: $(VENV)/installed-wheel
+	ci/wheel $(MACHINES)
+
+package-test: MACHINES = $(shell uname -m)
+package-test: wheel setup-kafka
 	CARGO_TARGET_DIR=$(TARGET) ci/package-test
+
+# The wheels, `beam-sponge aws`, the images and the VMs' scripts, on x86-64.
+deploy-test: wheel setup-aws dev-build
+	tests/aws/run lint-release
+	tests/aws/run commands
+	tests/aws/run setup-first-day
+	tests/aws/run wheels
+	tests/aws/run first-day
 
 chaos: export SPONGE_WEED := $(WEED)
 chaos: venv dev-build $(WEED)
@@ -225,6 +240,9 @@ setup-newest: venv
 setup-kafka:
 	tests/kit/kafka-broker/run setup
 
+setup-kinesis:
+	tests/kit/kinesis-emulator/run setup
+
 setup-aws: venv
 	tests/aws/run setup
 
@@ -238,6 +256,10 @@ venv: $(VENV)/installed
 
 $(VENV)/installed-burst: nexmark/requirements.txt $(VENV)/installed
 	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $< -c tests/requirements.txt
+	touch $@
+
+$(VENV)/installed-wheel: ci/wheel-requirements.txt $(VENV)/installed
+	$(SPONGE_PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
 $(VENV)/installed-page: tests/e2e/page-requirements.txt $(VENV)/installed

@@ -1,6 +1,5 @@
 """Checks the template and the clients of Lambda and EC2 against moto. Run by `tests/aws/run`."""
 
-import ast
 import base64
 import io
 import json
@@ -8,15 +7,13 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 import zipfile
 from pathlib import Path
 
-import boto3
-from moto.server import ThreadedMotoServer
+import iam
+from account import REGION, USER, Account, wait_for
 
-IMAGE = "123456789012.dkr.ecr.us-east-1.amazonaws.com/sponge:python"
+IMAGE = f"{iam.ACCOUNT}.dkr.ecr.{REGION}.amazonaws.com/sponge:python"
 BUSY_JOB = """
 import sys, time
 import apache_beam as beam
@@ -29,15 +26,19 @@ pipeline.run()
 """
 
 
-def stack(client, url, template):
-    """The template deploys, and its functions, ports and roles are what the manual says."""
-    ec2 = client("ec2")
+def stack(account, template):
+    """The template deploys alone, and its functions, ports and roles are what the manual says."""
+    client, ec2 = account.client, account.client("ec2")
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.0.0/24")["Subnet"]["SubnetId"]
+    theirs = ec2.create_security_group(GroupName="db", Description="db", VpcId=vpc)["GroupId"]
     parameters = {
+        "BucketName": "bucket",
+        "Release": "release",
         "VpcId": vpc,
-        "VmSubnetId": subnet,
+        "VmSubnetIds": subnet,
         "FunctionSubnetIds": subnet,
+        "PipelineSecurityGroupIds": theirs,
         "PythonImageUri": IMAGE,
         "VmImageId": ec2.describe_images()["Images"][0]["ImageId"],
     }
@@ -49,6 +50,13 @@ def stack(client, url, template):
     )
     functions = client("lambda").list_functions()["Functions"]
     assert [(f["FunctionName"], f["Timeout"]) for f in functions] == [("demo-python", 900)]
+    assert theirs in functions[0]["VpcConfig"]["SecurityGroupIds"]
+    for name in ("demo-service", "demo-worker"):
+        versions = ec2.describe_launch_template_versions(LaunchTemplateName=name)
+        assert (
+            theirs
+            in versions["LaunchTemplateVersions"][0]["LaunchTemplateData"]["SecurityGroupIds"]
+        )
 
     # A group goes by the first words of its description.
     groups = ec2.describe_security_groups(Filters=[{"Name": "vpc-id", "Values": [vpc]}])
@@ -63,25 +71,33 @@ def stack(client, url, template):
     }
     vm, workers, sandboxes = "The Sponge VM", "Sponge workers", "Sponge functions"
     assert may_dial == {
+        (sandboxes, vm, 8096, 8096),
         (sandboxes, vm, 8098, 8098),
         (workers, vm, 8097, 8097),
         *((source, workers, 32768, 60999) for source in (vm, workers, sandboxes)),
     }
 
-    iam, actions = client("iam"), set()
-    for role in (role["RoleName"] for role in iam.list_roles()["Roles"]):
-        for name in iam.list_role_policies(RoleName=role)["PolicyNames"]:
-            policy = iam.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"]
-            # moto keeps a template's policies as the text of a Python dictionary.
-            policy = ast.literal_eval(policy) if isinstance(policy, str) else policy
-            for action in (statement["Action"] for statement in policy["Statement"]):
-                actions.update([action] if isinstance(action, str) else action)
-    assert {"lambda:InvokeFunction", "ec2:RunInstances", "s3:PutObject"} <= actions
-    assert not [action for action in actions if "*" in action]
+    def may(role, action, resource, context=None):
+        return iam.allows(account.statements(role), iam.Need(action, resource, context or {}))
+
+    bucket, instance = "arn:aws:s3:::bucket", f"arn:aws:ec2:{REGION}:{iam.ACCOUNT}:instance/i-1"
+    assert may(
+        "service", "ec2:TerminateInstances", instance, {"aws:ResourceTag/sponge:cluster": "demo"}
+    )
+    assert not may(
+        "service", "ec2:TerminateInstances", instance, {"aws:ResourceTag/sponge:cluster": "other"}
+    )
+    assert not may("service", "ec2:RunInstances", instance)
+    assert not may("service", "s3:PutObject", f"{bucket}/release/vm-setup.sh")
+    assert may("worker", "s3:ListBucket", bucket, {"s3:prefix": "store/jobs/1/manifests/"})
+    assert not may("worker", "s3:ListBucket", bucket, {"s3:prefix": "store/"})
+    assert not may("worker", "s3:GetObject", f"{bucket}/store/jobs/1/job")
+    assert not may("function", "s3:GetObject", f"{bucket}/store/jobs/1/state/1")
 
 
-def doctor(client, url, template):
+def doctor(account, template):
     """moto understands each of the client's requests, and the client each of its answers."""
+    client, url = account.client, account.url
     trust = json.dumps({"Version": "2012-10-17", "Statement": []})
     role = client("iam").create_role(RoleName="function", AssumeRolePolicyDocument=trust)
     with zipfile.ZipFile(code := io.BytesIO(), "w") as archive:
@@ -96,8 +112,8 @@ def doctor(client, url, template):
         Timeout=5,
     )
 
-    def check(name):
-        flags = [f"--lambda-function={name}", f"--lambda-endpoint={url}"]
+    def check(name, *flags):
+        flags += (f"--lambda-function={name}", f"--lambda-endpoint={url}")
         command = [os.environ["SPONGE_BIN"], "doctor", *flags, "--function-listen=127.0.0.1:0"]
         done = subprocess.run(command, capture_output=True, text=True)
         print(done.stdout, done.stderr)
@@ -112,18 +128,29 @@ def doctor(client, url, template):
     assert "missing field `sponge`" in found
     assert 'no function "absent"' in check("absent")
 
-
-def wait_for(condition):
-    while not (value := condition()):
-        time.sleep(0.2)
-    return value
-
-
-def vms(client, url, template):
-    """A busy job starts a VM. After a crash, the next service ends that one and no other."""
     ec2 = client("ec2")
     data = {"ImageId": ec2.describe_images()["Images"][0]["ImageId"], "InstanceType": "r5.xlarge"}
     ec2.create_launch_template(LaunchTemplateName="worker", LaunchTemplateData=data)
+    client("s3").create_bucket(
+        Bucket="there", CreateBucketConfiguration={"LocationConstraint": REGION}
+    )
+    account.vcpus = 3
+    flags = ["--worker-listen=127.0.0.1:0", "--cluster-key=absent", "--ec2-template=worker"]
+    found = check("small", "--store=s3://there/store", *flags)
+    assert "fences, reads" in found and "would start a worker" in found
+    assert "3 On-Demand vCPUs: 0 workers" in found
+    assert not ec2.describe_instances()["Reservations"]
+    assert not client("s3").list_objects_v2(Bucket="there")["KeyCount"]
+    assert "error   The store cannot write s3://absent" in check("small", "--store=s3://absent")
+
+
+def vms(account, template):
+    """A busy job starts a VM. After a crash, the next service ends that one and no other."""
+    ec2, url = account.client("ec2"), account.url
+    data = {"ImageId": ec2.describe_images()["Images"][0]["ImageId"], "InstanceType": "r5.large"}
+    ec2.create_launch_template(LaunchTemplateName="worker", LaunchTemplateData=data)
+    data["InstanceType"] = "r5.xlarge"
+    ec2.create_launch_template_version(LaunchTemplateName="worker", LaunchTemplateData=data)
     tags = [{"ResourceType": "instance", "Tags": [{"Key": "sponge:cluster", "Value": "another"}]}]
     ec2.run_instances(MinCount=1, MaxCount=1, TagSpecifications=tags, **data)
 
@@ -140,7 +167,7 @@ def vms(client, url, template):
             endpoint = service.stdout.readline().split()[-1]
             job = [os.environ["SPONGE_PYTHON"], "-c", BUSY_JOB, f"--job_endpoint={endpoint}"]
             subprocess.run(job, check=True)
-            (ours,) = wait_for(lambda: instances()[1:])
+            (ours,) = wait_for(lambda: instances()[1:], "a VM")
             service.kill()
         script = ec2.describe_instance_attribute(
             InstanceId=ours["InstanceId"], Attribute="userData"
@@ -150,24 +177,11 @@ def vms(client, url, template):
         )
         assert ours["InstanceType"] == "r5.xlarge" and ours["ClientToken"].startswith("sponge-")
         with subprocess.Popen(serve, **pipes):
-            wait_for(lambda: instances()[1]["State"]["Name"] == "terminated")
+            wait_for(lambda: instances()[1]["State"]["Name"] == "terminated", "the sweep")
     assert instances()[0]["State"]["Name"] == "running"
 
 
-def main():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = "http://{}:{}".format(*server.get_host_and_port())
-    config = json.dumps({"lambda": {"use_docker": False}}).encode()
-    headers = {"Content-Type": "application/json"}
-    urllib.request.urlopen(urllib.request.Request(f"{url}/moto-api/config", config, headers))
-
-    def client(service):
-        keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
-        return boto3.client(service, "us-east-1", endpoint_url=url, **keys)
-
-    {"stack": stack, "doctor": doctor, "vms": vms}[sys.argv[1]](client, url, sys.argv[2])
-
-
 if __name__ == "__main__":
-    main()
+    with Account() as moto:
+        os.environ.update(moto.env(USER), AWS_REGION=REGION)
+        {"stack": stack, "doctor": doctor, "vms": vms}[sys.argv[1]](moto, sys.argv[2])

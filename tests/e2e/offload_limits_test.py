@@ -7,8 +7,10 @@ import apache_beam as beam
 import pytest
 
 import beam_sponge.hints  # noqa: F401
+from kit.cloud import Cloud
 from kit.outputs import Collect, results
 from kit.sources import Burst
+from kit.waiting import wait_for
 from kit.work import in_function, toil
 
 RATE = 200
@@ -45,6 +47,33 @@ def test_a_stage_that_hangs_with_no_route_stays_on_the_vm(cloud, tmp_path):
         assert results(run) == list(range(1500))
     assert "Look up" in run.wait_until_it_says("keep hanging in functions")
     assert run.count("read_away") == 0
+
+
+class HangsInFunctions(beam.DoFn):
+    def setup(self):
+        while in_function():
+            time.sleep(1)
+
+    def process(self, n):
+        yield n
+
+
+@pytest.mark.conformance
+def test_a_setup_that_hangs_in_functions_is_named_and_stops_billing(tmp_path):
+    # Of 10 GB, so that the allowance is soon spent.
+    with Cloud("--memory-mb=10240") as cloud:
+        source = Burst(tmp_path, 1000, RATE, cost=0.01)
+        pipeline = cloud.pipeline("--sdk_start_timeout=30", "--warm_functions=3")
+        pipeline | source.read() | beam.ParDo(HangsInFunctions()) | beam.ParDo(Collect())
+        run = cloud.run(pipeline)
+        warning = run.wait_until_it_says("None has set up the job's code")
+        assert "setup()" in warning and "the next is tried in" in warning
+        wait_for(lambda: cloud.open_invocations() == 0, "the functions to be released")
+        invocations = len(cloud.call("GET", "invocations"))
+        source.begin()
+        assert results(run) == list(range(1000))
+        assert len(cloud.call("GET", "invocations")) == invocations
+        assert run.count("function_microdollars") < 15_000
 
 
 def test_a_straggler_is_hedged_on_the_vm_and_counts_once(cloud, tmp_path, journal):

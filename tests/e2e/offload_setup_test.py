@@ -1,5 +1,6 @@
 """What a job is told when it cannot offload, and what limits it when it can."""
 
+import socket
 import subprocess
 import sys
 import zipfile
@@ -125,6 +126,25 @@ def test_the_doctor_names_what_is_wrong(cloud):
     cloud.call("PUT", "faults", {"unavailable": True})
     assert doctor(f"--local-cloud={cloud.address}").returncode == 1
     assert "--lambda-function" in doctor().stderr
+
+
+def test_the_doctor_says_what_a_function_can_reach(cloud):
+    with socket.create_server(("127.0.0.1", 0)) as database:
+        address = f"127.0.0.1:{database.getsockname()[1]}"
+        found = doctor(
+            f"--local-cloud={cloud.address}", f"--reach={address}", "--reach=127.0.0.1:1"
+        )
+    assert found.returncode == 1 and f"It reaches {address}." in found.stdout
+    assert "It cannot reach 127.0.0.1:1" in found.stdout
+
+
+@pytest.mark.conformance
+def test_a_pool_that_the_quota_keeps_short_counts_as_warm(tmp_path):
+    with Cloud("--concurrency=1") as cloud:
+        run, source = overloaded(cloud, tmp_path, count=10)
+        run.wait_until_it_says("1 function is warm.")
+        source.begin()
+        assert results(run) == list(range(10))
 
 
 def test_the_doctor_finds_that_a_function_cannot_reach_the_service():

@@ -18,9 +18,9 @@ from kit.waiting import wait_for
 class Rented(contextlib.ExitStack):
     """A stream that needs more than its one slot, on a service whose VMs are nearly free."""
 
-    def __init__(self, folder, count, *flags, faults=None):
+    def __init__(self, folder, count, *flags, faults=None, boot_time=1):
         super().__init__()
-        self.cloud = self.enter_context(server("local-cloud", "--boot-time=1"))
+        self.cloud = self.enter_context(server("local-cloud", f"--boot-time={boot_time}"))
         call(self.cloud, "PUT", "faults", faults or {})
         vms = ["--ec2-template=small", "--vm-slots=2", "--vm-price=0.005"]
         self.service = self.enter_context(
@@ -66,6 +66,15 @@ def test_no_capacity_is_reported_and_a_restart_leaves_no_orphan(tmp_path):
         assert results(job.run) == expected_of_every_kind(count)
         job.service.stop(signal.SIGTERM)
         wait_for(lambda: set(job.states()) == {"terminated"}, "the VMs to end")
+
+
+@pytest.mark.conformance
+def test_a_vm_that_dies_as_it_boots_is_noticed_and_replaced(tmp_path):
+    with Rented(tmp_path, 100 * RATE, "--max_functions=0", boot_time=600) as job:
+        wait_for(lambda: job.run.count("vm_milliseconds") > 1000, "a VM")
+        assert call(job.cloud, "POST", "vms/strike", {"kind": "kill"})["vm"]
+        job.run.wait_until_it_says("has ended before it joined")
+        wait_for(lambda: job.states() == ["terminated", "pending"], "its successor")
 
 
 @pytest.mark.conformance

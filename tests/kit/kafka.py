@@ -22,7 +22,9 @@ def numbers(values):
 
 
 class Broker:
-    def __init__(self, folder, port=None, session_seconds=9):
+    def __init__(self, folder, port=None, session_seconds=9, tokens=None):
+        """With a file for `tokens`, its SASL takes any bearer token and adds it there."""
+        self._class_path = f"{_CLASS_PATH.read_text().strip()}:{folder}"
         self.address = f"127.0.0.1:{port or free_port()}"
         self.secure_address, quorum = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.certificate, key = certify(folder)
@@ -52,14 +54,30 @@ class Broker:
             sasl.enabled.mechanisms=PLAIN
             listener.name.sasl_ssl.plain.sasl.jaas.config={login} required user_{USER}="{PASSWORD}";
         """)
+        if tokens:
+            self._take_tokens(settings, tokens)
         self._settings, self._log = settings, folder / "log"
         formatting = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", settings]
         assert self._java(*formatting).wait() == 0
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
         self.start()
 
+    def _take_tokens(self, settings, tokens):
+        validator = Path(__file__).parent / "kafka-broker" / "RecordingValidator.java"
+        javac = ["javac", "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", self._class_path]
+        subprocess.run([*javac, "-d", settings.parent, validator], check=True)
+        login = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+        options = f'unsecuredLoginStringClaim_sub="broker" tokens="{tokens}"'
+        sasl = "listener.name.sasl_ssl.oauthbearer.sasl"
+        with settings.open("a") as file:
+            file.write(f"""
+                sasl.enabled.mechanisms=OAUTHBEARER
+                {sasl}.jaas.config={login} required {options};
+                {sasl}.server.callback.handler.class=RecordingValidator
+            """)
+
     def _java(self, *arguments):
-        java = ["java", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-cp", _CLASS_PATH.read_text().strip()]
+        java = ["java", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-cp", self._class_path]
         with self._log.open("a") as log:
             return subprocess.Popen([*java, *arguments], stdout=log, stderr=log)
 

@@ -1,9 +1,12 @@
-//! The native sources and sinks: files, Kafka and a socket.
+//! The native sources and sinks: files, Kafka, Kinesis and a socket.
 
 mod files;
 mod kafka;
+mod kinesis;
 mod records;
 mod socket;
+mod start;
+mod watermark;
 
 use sponge_native::{Catalog, OUTPUT};
 
@@ -18,6 +21,8 @@ pub fn register(catalog: &mut Catalog) {
     catalog.add::<files::WriteFiles>("write_files", input, output);
     catalog.add::<kafka::ReadKafka>("read_kafka", &[], output);
     catalog.add::<kafka::WriteKafka>("write_kafka", input, &[]);
+    catalog.add::<kinesis::ReadKinesis>("read_kinesis", &[], output);
+    catalog.add::<kinesis::WriteKinesis>("write_kinesis", input, &[]);
     catalog.add::<socket::ReadSocket>("read_socket", &[], output);
     catalog.add_unlisted::<kafka::KafkaIoRead<false>>(kafka::KAFKA_IO_READ);
     catalog.add_unlisted::<kafka::KafkaIoRead<true>>(kafka::KAFKA_IO_READ_WITH_METADATA);

@@ -11,7 +11,7 @@ use tokio::process::Command;
 const PYTHON_VERSIONS: &str =
     "import sys, importlib.metadata as m; print('%d.%d' % sys.version_info[:2], m.version('apache-beam'))";
 
-pub(crate) async fn describe(memory_mb: u32) -> Image {
+pub(crate) async fn describe(build: &str, memory_mb: u32) -> Image {
     let (python, java) = tokio::join!(
         output(boot::python_program(), &["-c", PYTHON_VERSIONS]),
         output(boot::java_program(), &["--version"])
@@ -19,7 +19,7 @@ pub(crate) async fn describe(memory_mb: u32) -> Image {
     let python = python.as_deref().and_then(|line| line.trim().split_once(' '));
     Image {
         version: VERSION,
-        sponge: env!("CARGO_PKG_VERSION").into(),
+        sponge: build.into(),
         memory_mb,
         architecture: std::env::consts::ARCH.into(),
         python: python.map(|(version, beam)| Python { version: version.into(), beam: beam.into() }),

@@ -5,6 +5,7 @@
 mod bundle;
 mod image;
 mod invocation;
+mod reach;
 mod resident;
 mod serving;
 
@@ -22,12 +23,12 @@ pub use crate::serving::{Deadlines, serve_bundles};
 const RUNTIME_API: &str = "AWS_LAMBDA_RUNTIME_API";
 const MEMORY: &str = "AWS_LAMBDA_FUNCTION_MEMORY_SIZE";
 
-/// Serves invocations until the sandbox ends.
+/// Serves invocations until the sandbox ends. `build` names this program.
 ///
 /// # Safety
 ///
 /// It sets environment variables, so the process must have no other thread yet.
-pub unsafe fn run() -> Result<()> {
+pub unsafe fn run(build: &str) -> Result<()> {
     for name in [RUNTIME_API, MEMORY, "AWS_LAMBDA_FUNCTION_NAME", "AWS_LAMBDA_FUNCTION_VERSION"] {
         ensure!(std::env::var(name).is_ok(), "{name} is not set: this runs only in Lambda, or in `local-cloud`");
     }
@@ -42,7 +43,8 @@ pub unsafe fn run() -> Result<()> {
     let residents = &Mutex::new(Residents::new(directory));
     let handler = service_fn(move |event: LambdaEvent<Value>| async move {
         match Request::parse(event.payload)?.order {
-            Order::Describe => Ok::<_, String>(json!(image::describe(memory_mb.into()).await)),
+            Order::Describe => Ok::<_, String>(json!(image::describe(build, memory_mb.into()).await)),
+            Order::Reach { addresses } => Ok(json!(reach::failures(&addresses).await)),
             Order::Join(invitation) => {
                 let ending =
                     invocation::work(&mut *residents.lock().await, &invitation, event.context.deadline()).await;

@@ -13,13 +13,15 @@ use sponge_link::{Body, Receiver, Sender, function_of};
 use sponge_plan::{Environment, Function, Plan};
 use sponge_proto::function::Setup;
 use sponge_proto::pipeline::ArtifactFilePayload;
-use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig};
+use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig, boot};
 use tempfile::TempDir;
 
 use crate::serving::SILENCE;
 
 /// Jobs that share a function share its sandboxes. The SDK that was used longest ago makes room.
 const MOST_RESIDENTS: usize = 3;
+/// With this much free disk, none has to make room.
+const AMPLE_BYTES: u64 = 4 << 30;
 
 /// One environment of one job.
 pub(crate) struct Resident {
@@ -56,12 +58,18 @@ impl Residents {
             return Ok(self.kept.remove(position));
         }
         let Some((_, Body::Setup(setup))) = receiver.next(SILENCE).await.unwrap_or(None) else { return Ok(None) };
-        if self.kept.len() >= MOST_RESIDENTS
+        while (self.kept.len() >= MOST_RESIDENTS || self.is_half_full())
             && let Some(oldest) = self.kept.pop_front()
         {
             oldest.stop().await;
         }
         Resident::start(workload, *setup, receiver, tempfile::tempdir_in(&self.directory)?).await.map(Some)
+    }
+
+    /// A job can count on half of the disk, whatever earlier ones have left there.
+    fn is_half_full(&self) -> bool {
+        let disk = rustix::fs::statvfs(&self.directory);
+        disk.is_ok_and(|disk| 2 * disk.f_bavail < disk.f_blocks && disk.f_bavail * disk.f_frsize < AMPLE_BYTES)
     }
 
     pub fn keep(&mut self, resident: Resident) {
@@ -73,7 +81,8 @@ impl Resident {
     async fn start(workload: &str, setup: Setup, receiver: &mut Receiver, directory: TempDir) -> Result<Self> {
         let mut environment = setup.environment.unwrap_or_default();
         for (index, dependency) in environment.dependencies.iter_mut().enumerate() {
-            let path = directory.path().join(format!("artifact-{index}"));
+            // Its SDK finds the file there, and so fetches no second copy.
+            let path = boot::staged_path(directory.path(), index, dependency)?;
             receive_file(receiver, &path).await.context("The function cannot store the job's staged files")?;
             let file = ArtifactFilePayload { path: path.to_string_lossy().into(), sha256: String::new() };
             dependency.type_payload = file.encode_to_vec().into();
@@ -141,6 +150,7 @@ impl Resident {
 }
 
 async fn receive_file(receiver: &mut Receiver, path: &Path) -> Result<()> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
     let mut file = std::fs::File::create(path)?;
     loop {
         match receiver.next(SILENCE).await.map_err(anyhow::Error::msg)? {

@@ -9,6 +9,7 @@
 mod frames;
 mod gateway;
 mod heartbeats;
+mod join_token;
 mod key;
 mod network;
 mod order;
@@ -19,6 +20,7 @@ mod workload;
 pub use frames::{Body, Receiver, Sender};
 pub use gateway::{Caller, Gateway, Ticket, dial, join};
 pub use heartbeats::{CLOSED, SILENCE, next_within, with_heartbeats};
+pub use join_token::{JoinToken, KeyServer, fetch_key};
 pub use key::ClusterKey;
 pub use network::{Connection, Connections, Dialled, Listener, Network, serve};
 pub use order::{Image, Invitation, Order, Python, Request, VERSION};

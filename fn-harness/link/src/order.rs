@@ -23,6 +23,11 @@ pub enum Order {
     Describe,
     /// Dial a VM, and work for it until released.
     Join(Invitation),
+    /// Connect to each address, and answer with a list of the same length: null, or why that has failed.
+    Reach {
+        /// Each is `HOST:PORT`.
+        addresses: Vec<String>,
+    },
 }
 
 /// How a function reaches a VM.
@@ -62,7 +67,7 @@ impl Request {
 pub struct Image {
     /// Its [`VERSION`].
     pub version: u32,
-    /// Its release of Sponge.
+    /// Its release and build of Sponge.
     pub sponge: String,
     /// The memory that it is billed for.
     pub memory_mb: u32,

@@ -158,13 +158,8 @@ async fn launch(shared: &Shared, worker: &Worker, choice: &pb::Environment) -> R
     }
 }
 
-/// The workers of an environment share their staged files and installed packages.
 fn directory(shared: &Shared, worker: &Worker) -> std::path::PathBuf {
-    shared.config.directory.join(format!(
-        "environment-{}-{}",
-        worker.environment,
-        worker.choice.load(Ordering::Relaxed)
-    ))
+    crate::boot::shared_directory(&shared.config.directory, worker.environment, worker.choice.load(Ordering::Relaxed))
 }
 
 fn container(worker: &Worker) -> String {

@@ -201,17 +201,45 @@ impl Store {
         Ok(names)
     }
 
-    /// Removes objects, as far as it can. What stays only takes room.
+    /// Removes objects, as far as it can. What stays only takes room, and is logged.
     pub async fn remove(&self, names: impl IntoIterator<Item = String>) {
-        let paths: Vec<_> = names.into_iter().map(|name| Ok(self.path(&name))).collect();
-        self.objects.delete_stream(stream::iter(paths).boxed()).count().await;
+        self.remove_paths(names.into_iter().map(|name| self.path(&name)).collect()).await;
     }
 
-    /// Removes all that is in the folder `name`, as far as it can.
+    /// The same for all that is in the folder `name`.
     pub async fn clear(&self, name: &str) {
-        let found = self.objects.list(Some(&self.path(name))).map_ok(|object| object.location);
-        let paths: Vec<_> = found.try_collect().await.unwrap_or_default();
-        self.objects.delete_stream(stream::iter(paths).map(Ok).boxed()).count().await;
+        match self.objects.list(Some(&self.path(name))).map_ok(|object| object.location).try_collect().await {
+            Ok(paths) => self.remove_paths(paths).await,
+            Err(error) => self.report_leak(&error),
+        }
+    }
+
+    async fn remove_paths(&self, paths: Vec<Path>) {
+        let outcomes: Vec<_> = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed()).collect().await;
+        let mut errors = outcomes.into_iter().filter_map(Result::err);
+        if let Some(error) = errors.find(|error| !matches!(error, Error::NotFound { .. })) {
+            self.report_leak(&error);
+        }
+    }
+
+    fn report_leak(&self, error: &Error) {
+        let folder = self.describe("");
+        tracing::error!(folder, cause = %error, "objects that are no longer needed cannot be removed, and stay");
+    }
+
+    /// Makes each kind of request that a job needs, on an object of its own.
+    pub async fn try_out(&self) -> Result<(), StoreError> {
+        let name = format!("checks/{}", uuid::Uuid::new_v4().simple());
+        self.create(&name, Format::FILE, Bytes::new()).await?;
+        let used = async {
+            if self.create(&name, Format::FILE, Bytes::new()).await? {
+                let cause = "it ignores If-None-Match, so two services could both run a job";
+                return Err(StoreError::Unavailable(format!("fence {}: {cause}", self.describe(""))));
+            }
+            self.get(&name, Format::FILE).await?;
+            self.list("checks").await.map(drop)
+        };
+        used.await.and(self.delete(&name).await)
     }
 
     /// Removes what a process that was killed while it wrote has left in the local folder `name`. `object_store` ends

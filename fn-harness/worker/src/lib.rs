@@ -26,6 +26,3 @@ pub use crate::dialer::NetworkDialer;
 pub use crate::hosting::FunctionHost;
 pub use crate::tenants::{Policy, SharedSlots, Tenant};
 pub use crate::worker::{Worker, WorkerSetup};
-
-/// The release of Sponge. A service and its workers must have the same.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -17,7 +17,7 @@ mod recruiting;
 mod snapshots;
 mod status;
 
-pub use crate::cluster::{Listing, Registry, Rental, listen_for_workers};
+pub use crate::cluster::{Identity, Listing, Registry, Rental, take_workers};
 pub use crate::engine::{Engine, run};
 pub use crate::functions::{ExpectedFunction, FunctionStatus, Functions, HostedFunction};
 pub use crate::job::{Durability, Job, Placement, Request, SdkSetup};

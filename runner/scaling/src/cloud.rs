@@ -59,12 +59,22 @@ impl Cloud {
         &self.names
     }
 
+    async fn ask(&self, name: &str, order: Order) -> Result<Vec<u8>, String> {
+        let answer = tokio::time::timeout(DESCRIBE_WITHIN, self.provider.invoke(name, Request::encode(order)));
+        answer
+            .await
+            .map_err(|_| format!("It gave no answer in {DESCRIBE_WITHIN:?}."))?
+            .map_err(|error| error.to_string())
+    }
+
+    /// For each `HOST:PORT`, why a function cannot connect to it, if so.
+    pub async fn try_reach(&self, name: &str, addresses: Vec<String>) -> Result<Vec<Option<String>>, String> {
+        serde_json::from_slice(&self.ask(name, Order::Reach { addresses }).await?).map_err(|error| error.to_string())
+    }
+
     /// Asks a function what it is.
     pub async fn describe(&self, name: &str) -> Result<Function, String> {
-        let answer =
-            tokio::time::timeout(DESCRIBE_WITHIN, self.provider.invoke(name, Request::encode(Order::Describe)));
-        let answer = answer.await.map_err(|_| format!("It gave no answer in {DESCRIBE_WITHIN:?}."))?;
-        let image = Image::parse(&answer.map_err(|error| error.to_string())?)?;
+        let image = Image::parse(&self.ask(name, Order::Describe).await?)?;
         let listed = if image.architecture == "aarch64" { ARM_GB_SECOND } else { X86_GB_SECOND };
         let dollars_per_second = self.gb_second.unwrap_or(listed) * f64::from(image.memory_mb) / 1024.0;
         Ok(Function { name: name.into(), image, dollars_per_second })

@@ -15,11 +15,17 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::backoff::Backoff;
 use crate::bill::Bill;
 use crate::invocation::Arrival;
+use crate::start_budget::StartBudget;
 use crate::warming::WarmPool;
 use crate::{Cloud, Function, Notice, cloud, invocation};
 
 /// The same failure is reported no more often.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+
+/// A start that takes this long is worth a warning, well before it is given up.
+const SLOW_START: Duration = Duration::from_secs(60);
+const WHY_STARTS_HANG: &str = "A setup() that connects somewhere hangs if functions have no route there: check with \
+     `beam-sponge doctor --reach HOST:PORT`, or give its transform the hint keep_on_vm.";
 
 enum Phase {
     Starting(oneshot::Receiver<Arrival>),
@@ -37,6 +43,12 @@ struct Invocation {
     is_for_pool: bool,
 }
 
+impl Invocation {
+    fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::Starting(_))
+    }
+}
+
 pub(crate) struct Fleet {
     cloud: Arc<Cloud>,
     pub function: Function,
@@ -47,7 +59,13 @@ pub(crate) struct Fleet {
     open: Vec<Invocation>,
     pool: WarmPool,
     backoff: Backoff,
+    budget: StartBudget,
+    /// How long a function has to get ready.
+    start_timeout: Duration,
     has_been_warm: bool,
+    /// Whether the cloud has had no room for an invocation of this round.
+    was_throttled: bool,
+    has_warned_of_slow_start: bool,
     complained_at: Option<Instant>,
     is_out: bool,
     billed_to: Instant,
@@ -55,22 +73,31 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(cloud: Arc<Cloud>, function: Function, environment: EnvironmentId, functions: Arc<Functions>) -> Self {
-        let (open, backoff, has_been_warm, complained_at, is_out, bill) = Default::default();
-        let (pool, billed_to) = (WarmPool::new(Instant::now()), Instant::now());
+    pub fn new(
+        cloud: Arc<Cloud>,
+        function: Function,
+        environment: EnvironmentId,
+        functions: Arc<Functions>,
+        start_timeout: Duration,
+    ) -> Self {
+        let now = Instant::now();
         Self {
             cloud,
             function,
             environment,
             functions,
-            open,
-            pool,
-            backoff,
-            has_been_warm,
-            complained_at,
-            is_out,
-            billed_to,
-            bill,
+            open: Vec::new(),
+            pool: WarmPool::new(now),
+            backoff: Backoff::default(),
+            budget: StartBudget::new(),
+            start_timeout,
+            has_been_warm: false,
+            was_throttled: false,
+            has_warned_of_slow_start: false,
+            complained_at: None,
+            is_out: false,
+            billed_to: now,
+            bill: Bill::default(),
         }
     }
 
@@ -98,21 +125,21 @@ impl Fleet {
             let Phase::Starting(arrival) = &mut self.open[index].phase else { continue };
             let Poll::Ready(arrival) = arrival.poll_unpin(context) else { continue };
             progress = Poll::Ready(());
-            self.open[index].phase = match arrival {
+            self.open[index].phase = Phase::Ending;
+            match arrival {
                 Ok(Ok(function)) => {
                     self.backoff.on_success();
-                    self.pool.on_start(self.open[index].invoked_at.elapsed());
+                    let took = self.open[index].invoked_at.elapsed();
+                    self.pool.on_start(took);
+                    self.budget.on_ready(took);
                     if std::mem::take(&mut self.is_out) {
                         tell(Notice::News("Functions are available again.".into()));
                     }
-                    Phase::Held(function)
+                    self.open[index].phase = Phase::Held(function);
                 }
-                Ok(Err(error)) => {
-                    self.on_failure(&error, tell);
-                    Phase::Ending
-                }
-                Err(_) => Phase::Ending,
-            };
+                Ok(Err(error)) => self.on_failure(&error, tell),
+                Err(_) => {}
+            }
         }
         progress
     }
@@ -120,42 +147,93 @@ impl Fleet {
     fn on_failure(&mut self, error: &InvokeError, tell: &dyn Fn(Notice)) {
         let now = Instant::now();
         self.backoff.on_failure(now);
-        if self.complained_at.is_none_or(|at| now - at > COMPLAIN_EVERY) {
-            (self.complained_at, self.is_out) = (Some(now), matches!(error, InvokeError::Unavailable(_)));
+        self.was_throttled |= matches!(error, InvokeError::Throttled(_));
+        let pause =
+            if let InvokeError::Failed(_) = error { self.budget.on_failure(self.starting(), now) } else { None };
+        let long_pause = pause.filter(|pause| *pause > COMPLAIN_EVERY);
+        let is_first_pause = long_pause.is_some() && !self.is_out;
+        if is_first_pause || self.complained_at.is_none_or(|at| now - at > COMPLAIN_EVERY) {
+            self.complained_at = Some(now);
+            self.is_out = pause.is_some() || matches!(error, InvokeError::Unavailable(_));
             let rest = match self.working() {
                 0 => "on its VM".into(),
                 working => format!("with the {working} that it has"),
             };
-            tell(Notice::Warning(format!("No further function can be had, so the job goes on {rest}. {error}")));
+            let mut text = format!("No further function can be had, so the job goes on {rest}. {error}");
+            if let Some(pause) = long_pause {
+                text += &format!(" To save money, the next is tried in {} minutes.", pause.as_secs().div_ceil(60));
+            }
+            tell(Notice::Warning(text));
         }
+    }
+
+    /// Releases the functions that have taken too long to start, and those that the budget has no room for.
+    ///
+    /// A sandbox that is released keeps its SDK, which goes on starting in its next invocation.
+    fn limit_starts(&mut self, now: Instant, tell: &dyn Fn(Notice)) {
+        let mut starting = 0;
+        for index in 0..self.open.len() {
+            if !self.open[index].is_starting() {
+                continue;
+            }
+            let taken = now - self.open[index].invoked_at;
+            if taken >= self.start_timeout {
+                self.open[index].phase = Phase::Ending;
+                let timeout = self.start_timeout;
+                let cause =
+                    format!("None has set up the job's code in {timeout:?} (sdk_start_timeout). {WHY_STARTS_HANG}");
+                self.on_failure(&InvokeError::Failed(cause), tell);
+            } else if starting >= self.budget.room(now) {
+                self.open[index].phase = Phase::Ending;
+            } else {
+                starting += 1;
+                if taken >= SLOW_START && !std::mem::replace(&mut self.has_warned_of_slow_start, true) {
+                    let text =
+                        format!("A function has been setting up the job's code for {SLOW_START:?}. {WHY_STARTS_HANG}");
+                    tell(Notice::Warning(text));
+                }
+            }
+        }
+    }
+
+    fn starting(&self) -> usize {
+        self.open.iter().filter(|invocation| invocation.is_starting()).count()
     }
 
     /// Gets or releases functions, so that `target` work and `warm` stay warm, with at most `most` open.
     pub fn steer(&mut self, target: usize, warm: usize, most: usize, tell: &dyn Fn(Notice)) {
         let (now, target) = (Instant::now(), target.min(most));
         self.clear_up(now);
+        self.limit_starts(now, tell);
         self.put_to_work(target);
 
         let size = self.pool.size(warm, target).min(most);
         let is_in_round = self.pool.is_in_round(size, target > 0, now);
         let standby = if warm > 0 { self.pool.standby(target).min(most - target) } else { 0 };
         let wanted = if is_in_round { size.max(target) } else { target + standby };
-        while self.backoff.allows(now) && self.alive() < wanted && self.open.len() < most {
+        let room = self.budget.room(now);
+        while self.backoff.allows(now) && self.alive() < wanted && self.open.len() < most && self.starting() < room {
             self.invoke(self.alive() >= target);
         }
-        if is_in_round && self.count(|phase| matches!(phase, Phase::Starting(_))) > 0 {
+        if is_in_round && self.starting() == 0 {
+            self.end_round(size, warm.min(most), now, tell);
+        } else if is_in_round && room > 1 {
+            // Those that are ready stay open, so that the others get sandboxes of their own.
             return;
-        }
-        if is_in_round {
-            let ready = self.alive();
-            self.pool.end_round(ready, size, now);
-            if ready >= warm.min(most) && !std::mem::replace(&mut self.has_been_warm, true) {
-                let verb = if ready == 1 { "function is" } else { "functions are" };
-                tell(Notice::News(format!("{ready} {verb} warm.")));
-            }
         }
         for invocation in self.open.iter_mut().filter(|it| matches!(it.phase, Phase::Held(_))).skip(standby) {
             invocation.phase = Phase::Ending;
+        }
+    }
+
+    fn end_round(&mut self, size: usize, warm: usize, now: Instant, tell: &dyn Fn(Notice)) {
+        let ready = self.alive();
+        self.pool.end_round(ready, size, now);
+        // A new account may have room for fewer than the job asks for.
+        let is_at_quota = std::mem::take(&mut self.was_throttled) && ready > 0;
+        if (ready >= warm || is_at_quota) && !std::mem::replace(&mut self.has_been_warm, true) {
+            let verb = if ready == 1 { "function is" } else { "functions are" };
+            tell(Notice::News(format!("{ready} {verb} warm.")));
         }
     }
 
@@ -189,6 +267,11 @@ impl Fleet {
     /// Bills the time that has passed, and lets go of the functions that have left.
     fn clear_up(&mut self, now: Instant) {
         let seconds = (now - std::mem::replace(&mut self.billed_to, now)).as_secs_f64();
+        if let Some(oldest) = self.open.iter().find(|invocation| invocation.is_starting()) {
+            let waiting = self.count(|phase| matches!(phase, Phase::Starting(_) | Phase::Held(_)));
+            let dollars = waiting as f64 * seconds * self.function.dollars_per_second;
+            self.budget.on_waiting(dollars, now - oldest.invoked_at, now);
+        }
         for invocation in &mut self.open {
             self.bill.add(invocation.is_for_pool, 0, seconds, seconds * self.function.dollars_per_second);
             let (Phase::Working(function) | Phase::Held(function)) = &invocation.phase else { continue };

@@ -22,12 +22,14 @@ const TWIN_WITHIN: Duration = Duration::from_secs(1);
 pub(crate) type Arrival = Result<HostedFunction, InvokeError>;
 
 /// Returns when the provider has answered and the connection has ended. Until then, the function is billed.
+///
+/// If nobody waits for its arrival any more, it is released.
 pub(crate) async fn run(
     cloud: Arc<Cloud>,
     function: String,
     functions: Arc<Functions>,
     environment: EnvironmentId,
-    arrived: oneshot::Sender<Arrival>,
+    mut arrived: oneshot::Sender<Arrival>,
 ) {
     let mut expected = match functions.expect(environment).await {
         Ok(expected) => expected,
@@ -47,7 +49,10 @@ pub(crate) async fn run(
     let is_answered = answer.is_some();
     let connection = async {
         let arrival = if has_dialled {
-            expected.ready().await.map_err(InvokeError::Failed)
+            tokio::select! {
+                ready = expected.ready() => ready.map_err(InvokeError::Failed),
+                () = arrived.closed() => return,
+            }
         } else {
             let silent = || InvokeError::Failed(format!("The function did not dial {address}."));
             let error = answer.and_then(Result::err).unwrap_or_else(silent);

@@ -53,6 +53,8 @@ pub struct Scaled {
     pub slots: usize,
     /// The seconds that an element may take.
     pub latency_target: f64,
+    /// How long a function has to set up its code.
+    pub start_timeout: Duration,
     /// Where its cost is reported.
     pub metrics: Arc<Metrics>,
     /// Where the reasons for its decisions are.
@@ -198,7 +200,7 @@ impl Scaled {
         }
         let usual = if self.streaming.contains(&id) { WARM_FOR * self.slots } else { 0 };
         let warm = warm_functions.unwrap_or(usual).min(most);
-        let fleet = Fleet::new(cloud.clone(), function, id, self.functions.clone());
+        let fleet = Fleet::new(cloud.clone(), function, id, self.functions.clone(), self.start_timeout);
         Scaler::new(id, self.policy(most, warm), Some(fleet))
     }
 

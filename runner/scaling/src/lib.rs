@@ -15,6 +15,7 @@ mod job;
 mod notice;
 mod rental_policy;
 mod rentals;
+mod start_budget;
 mod vm_pool;
 mod warming;
 

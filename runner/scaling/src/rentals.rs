@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use sponge_coordinator::Metrics;
 use sponge_coordinator::Rental;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -116,14 +116,17 @@ impl Rentals {
 /// From the launch of a VM until it holds nothing of the job.
 async fn keep(guard: ReturnOnDrop, unwanted: CancellationToken) -> Result<(), String> {
     let ReturnOnDrop(Some(rental), vm_pool) = &guard else { return Ok(()) };
-    vm_pool.launch(rental).await?;
+    let _token = vm_pool.launch(rental).await?;
     let serve = async {
-        timeout(BOOT_PATIENCE, rental.joined()).await.map_err(|_| {
-            format!(
-                "The VM {} has not joined within {BOOT_PATIENCE:?}; its console output may say why.",
-                rental.machine
-            )
-        })?;
+        let failure = tokio::select! {
+            biased;
+            () = rental.joined() => None,
+            () = vm_pool.has_ended(rental) => Some("has ended before it joined".into()),
+            () = sleep(BOOT_PATIENCE) => Some(format!("has not joined within {BOOT_PATIENCE:?}")),
+        };
+        if let Some(failure) = failure {
+            return Err(format!("The VM {} {failure}; its log or its console output may say why.", rental.machine));
+        }
         rental.leaving().await;
         Ok(())
     };

@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_coordinator::{Registry, Rental};
-use sponge_link::ClusterKey;
+use sponge_link::{JoinToken, KeyServer};
 use sponge_provider::{Boot, Machines};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// How often the provider is asked about a VM that has not joined.
+const ASK_EVERY: Duration = Duration::from_secs(10);
+/// By then, the provider lists a VM that it has started.
+const LISTED_WITHIN: Duration = Duration::from_secs(60);
 
 /// A provider of VMs, and the registry that their workers join.
 pub struct VmPool {
@@ -17,8 +21,8 @@ pub struct VmPool {
     pub provider: Arc<dyn Machines>,
     /// Where they join.
     pub registry: Arc<Registry>,
-    /// What they show there.
-    pub key: ClusterKey,
+    /// Gives them the key that they show there.
+    pub keys: Arc<KeyServer>,
     /// What they dial for that.
     pub coordinator: String,
     /// The slots of one.
@@ -35,9 +39,27 @@ impl VmPool {
         (dollars_per_hour / self.dollars_per_hour + 1e-9) as usize
     }
 
-    pub(crate) async fn launch(&self, rental: &Rental) -> Result<(), String> {
-        let (name, coordinator) = (rental.machine.clone(), self.coordinator.clone());
-        self.provider.launch(&Boot { name, coordinator, key: self.key.reveal(), slots: self.slots }).await
+    /// The VM can join for as long as its token is held.
+    pub(crate) async fn launch(&self, rental: &Rental) -> Result<JoinToken, String> {
+        let (name, coordinator, token) = (rental.machine.clone(), self.coordinator.clone(), self.keys.issue());
+        self.provider.launch(&Boot { name, coordinator, join_token: token.reveal(), slots: self.slots }).await?;
+        Ok(token)
+    }
+
+    /// Waits until the provider no longer lists a VM that has just been launched.
+    pub(crate) async fn has_ended(&self, rental: &Rental) {
+        let (launched_at, mut was_listed) = (Instant::now(), false);
+        loop {
+            // The sweep complains if the provider cannot be asked.
+            if let Ok(machines) = self.provider.list().await {
+                let is_listed = machines.iter().any(|machine| machine.name == rental.machine);
+                if !is_listed && (was_listed || launched_at.elapsed() >= LISTED_WITHIN) {
+                    return;
+                }
+                was_listed |= is_listed;
+            }
+            sleep(ASK_EVERY).await;
+        }
     }
 
     /// Ends every VM of the service that no job wants, such as those from before a restart.

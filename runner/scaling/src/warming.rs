@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// Lambda keeps an idle sandbox for some five to fifteen minutes.
 const REFRESH_EVERY: Duration = Duration::from_secs(180);
-/// How soon a round follows one that fell short, unless the job has functions at work.
+/// How soon a round follows one that fell short, unless the job has functions at work. That doubles each time.
 const RETRY_AFTER: Duration = Duration::from_secs(20);
 /// A lost function is taken to need at least this long to be replaced.
 const LEAST_START: Duration = Duration::from_secs(5);
@@ -20,6 +20,7 @@ pub(crate) struct WarmPool {
     sandboxes: usize,
     refresh_at: Instant,
     retry_at: Instant,
+    retry_after: Duration,
     is_in_round: bool,
     /// When functions were lost, for as long as one takes to start.
     losses: VecDeque<Instant>,
@@ -29,7 +30,15 @@ pub(crate) struct WarmPool {
 impl WarmPool {
     pub fn new(now: Instant) -> Self {
         let losses = VecDeque::new();
-        Self { sandboxes: 0, refresh_at: now, retry_at: now, is_in_round: false, losses, start: LEAST_START }
+        Self {
+            sandboxes: 0,
+            refresh_at: now,
+            retry_at: now,
+            retry_after: RETRY_AFTER,
+            is_in_round: false,
+            losses,
+            start: LEAST_START,
+        }
     }
 
     /// The ready functions to keep open beside a `target` that works, to take the place of the next that are lost.
@@ -57,7 +66,10 @@ impl WarmPool {
     pub fn end_round(&mut self, ready: usize, size: usize, now: Instant) {
         (self.is_in_round, self.sandboxes) = (false, self.sandboxes.max(ready));
         if ready < size {
-            self.retry_at = now + RETRY_AFTER;
+            self.retry_at = now + self.retry_after;
+            self.retry_after = REFRESH_EVERY.min(2 * self.retry_after);
+        } else {
+            self.retry_after = RETRY_AFTER;
         }
     }
 
@@ -91,5 +103,19 @@ mod tests {
         assert!(!pool.is_in_round(5, true, start + LEAST_START));
         assert_eq!(pool.standby(4), 0);
         assert!(pool.is_in_round(5, false, start + REFRESH_EVERY));
+    }
+
+    #[test]
+    fn a_pool_that_stays_short_is_soon_tried_no_more_often_than_it_is_refreshed() {
+        let start = Instant::now();
+        let (mut pool, mut rounds) = (WarmPool::new(start), Vec::new());
+        for second in 0..600 {
+            let now = start + Duration::from_secs(second);
+            if pool.is_in_round(20, false, now) {
+                pool.end_round(10, 20, now);
+                rounds.push(second);
+            }
+        }
+        assert_eq!(rounds, [0, 20, 60, 140, 300, 480]);
     }
 }

@@ -39,10 +39,16 @@ pub struct Connected {
     stand_in: Option<LocalCloud>,
     /// That of the stand-in, be it its own or not.
     pub stand_in_url: Option<String>,
+    /// That of its functions, if they are at AWS's own endpoint.
+    pub region: Option<String>,
 }
 
 pub fn price(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|price: &f64| price.is_finite() && *price > 0.0).ok_or("a price is a number above 0")
+}
+
+fn has_endpoint_variable() -> bool {
+    ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_LAMBDA"].iter().any(|name| std::env::var_os(name).is_some())
 }
 
 impl CloudArgs {
@@ -69,7 +75,9 @@ impl CloudArgs {
             .await
             .with_context(|| format!("cannot listen for functions on {listen}"))?;
         let cloud = Cloud::new(lambda.clone() as Arc<dyn Provider>, gateway, names, self.lambda_price);
-        Ok(Some(Connected { cloud: Arc::new(cloud), lambda, stand_in, stand_in_url }))
+        let is_aws = stand_in_url.is_none() && self.lambda_endpoint.is_none() && !has_endpoint_variable();
+        let region = is_aws.then(|| lambda.region().into());
+        Ok(Some(Connected { cloud: Arc::new(cloud), lambda, stand_in, stand_in_url, region }))
     }
 }
 

@@ -12,14 +12,19 @@ pub enum Endpoint<'a> {
     StandIn(&'a str),
 }
 
+/// What VMs are made from: `sponge_ec2::Pattern`, for a build that may lack it.
+#[cfg_attr(not(feature = "ec2"), allow(dead_code))]
+pub struct Pattern {
+    pub templates: Vec<String>,
+    pub subnets: Vec<String>,
+    pub cluster: String,
+    pub setup: Option<Vec<u8>>,
+}
+
 #[cfg(feature = "ec2")]
-pub async fn provider(
-    endpoint: Endpoint<'_>,
-    templates: Vec<String>,
-    cluster: String,
-    setup: Option<Vec<u8>>,
-) -> Result<Arc<dyn Machines>> {
-    let pattern = sponge_ec2::Pattern { templates, cluster, setup };
+pub async fn provider(endpoint: Endpoint<'_>, pattern: Pattern) -> Result<Arc<dyn Machines>> {
+    let Pattern { templates, subnets, cluster, setup } = pattern;
+    let pattern = sponge_ec2::Pattern { templates, subnets, cluster, setup };
     let provider = match endpoint {
         Endpoint::Aws(url) => sponge_ec2::Ec2::from_environment(url, pattern).await,
         Endpoint::StandIn(url) => sponge_ec2::Ec2::stand_in(url, pattern),
@@ -36,7 +41,7 @@ pub async fn spot_notice(endpoint: Option<&str>) -> Result<()> {
 const MISSING: &str = "this program was built without EC2; build it with `--features ec2`";
 
 #[cfg(not(feature = "ec2"))]
-pub async fn provider(_: Endpoint<'_>, _: Vec<String>, _: String, _: Option<Vec<u8>>) -> Result<Arc<dyn Machines>> {
+pub async fn provider(_: Endpoint<'_>, _: Pattern) -> Result<Arc<dyn Machines>> {
     anyhow::bail!(MISSING)
 }
 

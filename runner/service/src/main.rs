@@ -3,6 +3,8 @@
 mod access;
 mod admin;
 mod allocator;
+mod aws;
+mod build_name;
 mod client;
 mod cloud;
 mod cluster;
@@ -54,7 +56,7 @@ use sponge_sdk_host::boot::{self, BootArgs};
 
 /// Sponge, an Apache Beam runner.
 #[derive(Debug, Parser)]
-#[command(name = "beam-sponge", version)]
+#[command(name = "beam-sponge", version = build_name::BUILD)]
 enum Cli {
     /// Serve Beam's job and artifact APIs, and run the jobs
     Serve(Box<serve::ServeArgs>),
@@ -74,8 +76,10 @@ enum Cli {
     Explain(explain::ExplainArgs),
     /// Start an SDK worker for a job; the command of a process environment
     Boot(BootArgs),
-    /// Check that functions are set up for offload, and name what is wrong
-    Doctor(cloud::CloudArgs),
+    /// Check the store, the functions and the VMs that these flags of `serve` name, and say what is wrong
+    Doctor(Box<doctor::DoctorArgs>),
+    /// Set up, reach and remove a service on AWS
+    Aws(aws::AwsArgs),
     /// Stand in for AWS Lambda and EC2 on this machine
     LocalCloud(local_cloud::LocalCloudArgs),
     /// Serve invocations in a Lambda sandbox; what the program does when it is named `bootstrap`
@@ -129,10 +133,11 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Ok(std::io::stdout().write_all(script.as_bytes())?)
         }
         Cli::Settings => Ok(std::io::stdout().write_all(settings::reference(&Cli::command()).as_bytes())?),
-        Cli::Doctor(args) => on_all_cores(doctor::doctor(args)),
+        Cli::Doctor(args) => on_all_cores(doctor::doctor(*args)),
+        Cli::Aws(args) => aws::aws(args),
         Cli::LocalCloud(args) => on_all_cores(local_cloud::local_cloud(args)),
         // SAFETY: no thread has been started.
-        Cli::Function => unsafe { sponge_function::run() },
+        Cli::Function => unsafe { sponge_function::run(build_name::BUILD) },
         Cli::Explain(args) => explain::explain(args),
         Cli::Boot(args) => {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(boot::boot(args))

@@ -86,6 +86,7 @@ impl Offload {
             limits: options.limits,
             slots: options.settings.slots,
             latency_target: options.settings.latency_target.as_secs_f64(),
+            start_timeout: options.start_timeout,
             metrics: job.metrics.clone(),
             tell: Box::new(move |notice| match notice {
                 Notice::News(text) => told.journal.say(Importance::JobMessageBasic, text),

@@ -60,7 +60,7 @@ pub struct ServeArgs {
     /// Where jobs and their checkpoints are kept: a folder, or s3://BUCKET/PREFIX [default: `store` in --data-dir, or
     /// else, for streams, `beam-sponge/store` in the user's state folder]
     #[arg(long, value_name = "LOCATION")]
-    store: Option<String>,
+    pub store: Option<String>,
     #[command(flatten)]
     profiles: ProfileArgs,
     #[command(flatten)]
@@ -75,9 +75,9 @@ pub struct ServeArgs {
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
-    cloud: CloudArgs,
+    pub cloud: CloudArgs,
     #[command(flatten)]
-    cluster: ClusterArgs,
+    pub cluster: ClusterArgs,
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {

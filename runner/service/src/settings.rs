@@ -12,10 +12,11 @@ use toml::Value;
 use crate::options::every_descriptor;
 use crate::text::nearest;
 
-/// The arguments of the program, with what `serve --config` names added as flags.
+/// The arguments of the program, with what the `--config` of `serve` or `doctor` names added as flags.
 pub fn with_file(program: Command, mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     let Ok(given) = program.clone().ignore_errors(true).try_get_matches_from(&arguments) else { return Ok(arguments) };
-    let Some((given, serve)) = given.subcommand_matches("serve").zip(program.find_subcommand("serve")) else {
+    let (Some(("serve" | "doctor", given)), Some(serve)) = (given.subcommand(), program.find_subcommand("serve"))
+    else {
         return Ok(arguments);
     };
     let Some(path) = given.get_one::<PathBuf>("config") else { return Ok(arguments) };

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use sponge_link::{ClusterKey, fetch_key};
 use sponge_worker::program::{Config, launch_harnesses, work};
 use tokio_util::sync::CancellationToken;
 
+use crate::build_name::BUILD;
 use crate::cluster::read_key;
 use crate::data_dir::WorkingFolder;
 use crate::ec2::spot_notice;
@@ -23,8 +25,11 @@ pub struct WorkerArgs {
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     coordinator: String,
     /// A copy of the service's --cluster-key
-    #[arg(long, value_name = "FILE")]
-    cluster_key: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "join_token")]
+    cluster_key: Option<PathBuf>,
+    /// What a VM that the service has started trades for that key, once
+    #[arg(long, value_name = "TOKEN", conflicts_with = "cluster_key")]
+    join_token: Option<String>,
     /// Where the service, other workers and functions dial in [default: a free port on the interface that reaches the service]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -61,12 +66,26 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     }
 }
 
+async fn trade(coordinator: &str, token: &str) -> Result<ClusterKey> {
+    // The code of its job runs as the same user, and could otherwise read the key from this process.
+    #[cfg(target_os = "linux")]
+    // SAFETY: this call takes no pointer.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0)
+    };
+    fetch_key(coordinator, token).await.with_context(|| format!("cannot get the cluster key from {coordinator}"))
+}
+
 pub async fn worker(args: WorkerArgs) -> Result<()> {
     args.guests.admit();
     args.log.start();
-    let key = read_key(&args.cluster_key)?;
+    let key = match &args.cluster_key {
+        Some(path) => read_key(path)?,
+        None => trade(&args.coordinator, &args.join_token.unwrap_or_default()).await?,
+    };
     let (directory, leaving) = (WorkingFolder::within(args.data_dir.as_deref())?, CancellationToken::new());
     let config = Config {
+        build: BUILD.into(),
         coordinator: args.coordinator,
         listen: args.listen,
         address: args.address,

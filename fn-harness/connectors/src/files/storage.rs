@@ -64,6 +64,12 @@ impl Storage {
                         .extend(Some(path.metadata()?).filter(|it| it.is_file()).map(|it| file(it.len())).transpose()?);
                 }
             }
+            Self::Bucket(objects, root) if pattern.len() > root.len() && !pattern.contains(['*', '?', '[']) => {
+                match wait(objects.head(&Self::key(root, pattern)?)) {
+                    Err(object_store::Error::NotFound { .. }) => {}
+                    object => files.push(File { path: pattern.into(), size: object?.size }),
+                }
+            }
             Self::Bucket(objects, root) => {
                 let (literal, matcher) =
                     (pattern.split(['*', '?', '[']).next().unwrap_or_default(), Pattern::new(pattern)?);

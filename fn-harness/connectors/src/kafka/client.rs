@@ -10,11 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use super::msk::IamLogin;
 
 /// How long a request may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(15);
@@ -32,15 +35,23 @@ const ALIASES: [(&str, &str); 5] = [
     ("queue.buffering.max.ms", "linger.ms"),
 ];
 
-/// Remembers what librdkafka reports on the side, since a request itself only times out.
+/// Remembers what librdkafka reports on the side, since a request itself only times out. It also gives it tokens.
 #[derive(Default)]
 pub(super) struct ErrorLog {
     last: Mutex<Option<String>>,
     is_refused: AtomicBool,
     pub undelivered: Mutex<Option<KafkaError>>,
+    iam: Option<IamLogin>,
 }
 
 impl ClientContext for ErrorLog {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let iam = self.iam.as_ref().ok_or("the only tokens on offer are those of sasl.mechanism=AWS_MSK_IAM")?;
+        Ok(iam.token().map_err(|error| format!("IAM authentication: {error:#}"))?)
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) => return,
@@ -122,6 +133,13 @@ pub(super) trait Connection {
     }
 }
 
+impl Reader {
+    /// For one that fetches nothing. Its events would pile up, and one of them asks for the token that it logs in with.
+    pub fn serve_events(&self) {
+        (0..100).for_each(|_| drop(self.poll(Duration::ZERO)));
+    }
+}
+
 impl Connection for Reader {
     fn servers(&self) -> &str {
         &self.servers
@@ -129,7 +147,7 @@ impl Connection for Reader {
 
     /// Errors are reported as they are polled, so this discards what the reader has fetched.
     fn error_log(&self) -> &ErrorLog {
-        (0..100).for_each(|_| drop(self.poll(Duration::ZERO)));
+        self.serve_events();
         self.context()
     }
 
@@ -177,7 +195,10 @@ pub(super) fn offset_in(list: &TopicPartitionList, topic: &str, partition: i32) 
 }
 
 #[derive(Clone)]
-pub(super) struct Cluster(BTreeMap<String, String>);
+pub(super) struct Cluster {
+    properties: BTreeMap<String, String>,
+    iam: Option<IamLogin>,
+}
 
 impl Cluster {
     /// `properties` are librdkafka's.
@@ -187,6 +208,7 @@ impl Cluster {
         if let Some(reset) = properties.get_mut("auto.offset.reset").filter(|reset| *reset == "none") {
             *reset = "error".into();
         }
+        let iam = IamLogin::take_from(&mut properties);
         for (name, value) in &properties {
             // The error itself would show the value, which may be a password.
             if let Err(KafkaError::ClientConfig(_, cause, ..)) =
@@ -200,7 +222,7 @@ impl Cluster {
                 properties.insert(name.into(), value);
             }
         }
-        Ok(Self(properties))
+        Ok(Self { properties, iam })
     }
 
     pub fn of(servers: String, properties: Option<BTreeMap<String, String>>) -> Result<Self> {
@@ -217,7 +239,7 @@ impl Cluster {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.properties.get(name).map(String::as_str)
     }
 
     fn number(&self, name: &str) -> Option<f64> {
@@ -235,12 +257,19 @@ impl Cluster {
         T: rdkafka::config::FromClientConfigAndContext<ErrorLog> + Send,
     {
         // A transactional producer that bootstraps again by itself can hang for good.
-        let common = [("metadata.recovery.strategy", "none"), ("reconnect.backoff.max.ms", "1000")];
-        let own = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut common = vec![("metadata.recovery.strategy", "none"), ("reconnect.backoff.max.ms", "1000")];
+        // The OpenSSL that is built in does not know where this system keeps its authorities.
+        if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
+            common.push(("ssl.ca.location", "probe"));
+        }
+        let own = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let all = common.into_iter().chain(defaults.iter().copied()).chain(own).chain(fixed.iter().copied());
         let config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let servers = self.servers().into();
-        Ok(Client { inner: Some(config.create_with_context(ErrorLog::default())?), servers })
+        Ok(Client {
+            inner: Some(config.create_with_context(ErrorLog { iam: self.iam.clone(), ..ErrorLog::default() })?),
+            servers,
+        })
     }
 
     /// The properties in `fixed` override the user's.
@@ -253,7 +282,9 @@ impl Cluster {
         ];
         let always =
             [("enable.auto.commit", "false"), ("enable.partition.eof", "true"), ("auto.offset.reset", "error")];
-        self.client(&defaults, &[&always, fixed].concat())
+        let reader: Reader = self.client(&defaults, &[&always, fixed].concat())?;
+        reader.serve_events();
+        Ok(reader)
     }
 
     pub fn writer(&self, transactional_id: Option<&str>) -> Result<Writer> {

@@ -87,6 +87,7 @@ impl Group {
 }
 
 fn commit_forward(reader: &Reader, due: &Offsets) -> Result<()> {
+    reader.serve_events();
     let (mut asked, mut forward) = (TopicPartitionList::new(), TopicPartitionList::new());
     for (topic, partition) in due.keys() {
         asked.add_partition(topic, *partition);
@@ -105,7 +106,5 @@ fn commit_forward(reader: &Reader, due: &Offsets) -> Result<()> {
     if forward.count() > 0 {
         reader.commit(&forward, CommitMode::Sync)?;
     }
-    // Its events would pile up.
-    while reader.poll(std::time::Duration::ZERO).is_some() {}
     Ok(())
 }

@@ -9,10 +9,12 @@ use sponge_native::{Form, Graph, Outputs, Transform, each};
 use super::checked;
 use super::client::Cluster;
 use super::messages::Shape;
+use super::msk;
 use super::sink::{Destination, Sink};
-use super::source::{Settings, Start, Timing};
-use super::watermark::Policy;
+use super::source::{Settings, Timing};
 use crate::records::Intake;
+use crate::start::Start;
+use crate::watermark::Policy;
 
 pub(crate) const KAFKA_IO_READ: &str = "beam:transform:org.apache.beam:kafka_read_without_metadata:v1";
 pub(crate) const KAFKA_IO_READ_WITH_METADATA: &str = "beam:transform:org.apache.beam:kafka_read_with_metadata:v1";
@@ -26,7 +28,7 @@ const NOT_NEEDED: [&str; 5] =
 /// Takes the credentials out of a JAAS login.
 fn cluster(mut properties: BTreeMap<String, String>) -> Result<Cluster> {
     properties.retain(|name, _| !NOT_NEEDED.contains(&name.as_str()));
-    if let Some(login) = properties.remove("sasl.jaas.config") {
+    if let Some(login) = properties.remove("sasl.jaas.config").filter(|login| !msk::is_plain_login(login)) {
         for name in ["username", "password"] {
             let value = || {
                 let value = login.split_once(&format!("{name}="))?.1;

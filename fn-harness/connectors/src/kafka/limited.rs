@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sponge_native::{Context, Residual, Source};
 
-use super::now;
 use super::partition::Position;
 use super::source::Topics;
+use crate::start::now;
 
 const PAUSE: Duration = Duration::from_millis(20);
 

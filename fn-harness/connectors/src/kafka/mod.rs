@@ -7,37 +7,30 @@ mod kafka_io;
 mod limited;
 mod messages;
 mod monitor;
+mod msk;
 mod partition;
 mod sequence;
 mod sink;
 mod source;
 mod transactions;
-mod watermark;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use arrow::array::{ArrayRef, AsArray, BinaryArray, new_null_array};
-use arrow::datatypes::DataType;
-use sponge_coders::time::Millis;
+use anyhow::{Result, bail, ensure};
+use arrow::array::AsArray;
 
 pub(crate) use kafka_io::{KAFKA_IO_READ, KAFKA_IO_READ_WITH_METADATA, KAFKA_IO_WRITE, KafkaIoRead, KafkaIoWrite};
 
-use crate::records::{Intake, write_json};
+use crate::records::{Intake, encode_pairs};
+use crate::start::Start;
+use crate::watermark::Policy;
 use client::Cluster;
 use messages::Shape;
 use sink::{Destination, Sink};
-use source::{Settings, Start, Timing};
-use sponge_native::{Form, Graph, Outputs, Stream, Transform, config, each, millis};
-use sponge_rows::frame::cast;
-use sponge_rows::{Frame, Place, pack};
-use sponge_sql::{Scope, parse_schema};
-use watermark::Policy;
-
-fn now() -> Millis {
-    chrono::Utc::now().timestamp_millis()
-}
+use source::{Settings, Timing};
+use sponge_native::{Form, Graph, Outputs, Stream, Transform, config, each};
+use sponge_rows::pack;
+use sponge_sql::parse_schema;
 
 config! {
     /// Reads the committed records of Kafka topics. Checkpoints hold its offsets.
@@ -72,18 +65,7 @@ config! {
 
 impl Transform for ReadKafka {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
-        let start = match self.start.as_deref() {
-            None | Some("earliest") => Start::Earliest,
-            Some("latest") => Start::Latest,
-            Some(time) => {
-                let parsed = chrono::DateTime::parse_from_rfc3339(time).ok();
-                Start::Time(
-                    parsed
-                        .with_context(|| format!("start is {time:?}, not earliest, latest or a time"))?
-                        .timestamp_millis(),
-                )
-            }
-        };
+        let start = Start::parse(self.start.as_deref())?;
         let shape = if self.schema.is_some() { Shape::Json } else { Shape::Whole };
         let schema = self.schema.map_or_else(|| Ok(shape.schema()), |schema| parse_schema(&schema))?;
         let (mut properties, has_group) = (self.properties.unwrap_or_default(), self.group.is_some());
@@ -96,10 +78,7 @@ impl Transform for ReadKafka {
             commits: has_group,
             is_bounded: self.bounded.unwrap_or(false),
             timing: if self.timestamp.is_some() { Timing::Expression } else { Timing::Kafka },
-            policy: Policy {
-                max_delay: self.max_delay_seconds.map(|seconds| millis("max_delay_seconds", seconds)).transpose()?,
-                idle: self.idle_seconds.map(|seconds| millis("idle_seconds", seconds)).transpose()?,
-            },
+            policy: Policy::new(self.max_delay_seconds, self.idle_seconds)?,
             shape,
             intake: Intake::new(schema, self.timestamp.as_deref(), self.error_output)?,
         };
@@ -144,42 +123,14 @@ config! {
     }
 }
 
-/// Anything but bytes becomes its text.
-fn as_bytes(column: &ArrayRef) -> Result<ArrayRef> {
-    let column = if column.data_type().is_binary() { column.clone() } else { cast(column, &DataType::Utf8)? };
-    cast(&column, &DataType::Binary)
-}
-
 impl Transform for WriteKafka {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
         let (input, cluster) = (graph.input()?, Cluster::of(self.bootstrap_servers, self.properties)?);
         // No checkpoint may hold the state of the sink yet when the job is restored, but the pipeline is the same.
         let series =
             u128::from_be_bytes(graph.remember(|| Ok(uuid::Uuid::new_v4().as_bytes().into()))?[..].try_into()?);
-        let (scope, schema) = (Scope::of(input.schema())?, input.schema().clone());
-        let compile = |text: Option<String>| {
-            let exprs = text.map(|text| scope.compile(&[scope.parse(&text)?])).transpose()?;
-            exprs.iter().try_for_each(|it| as_bytes(&new_null_array(it.fields[0].data_type(), 1)).map(drop))?;
-            anyhow::Ok(exprs)
-        };
-        let (key, value) = (compile(self.key)?, compile(self.value)?);
-        let encode = each(move |frame, context| {
-            let keys = key.as_ref().map_or(Ok(new_null_array(&DataType::Binary, frame.len())), |key| {
-                as_bytes(&key.evaluate(&frame)?[0])
-            })?;
-            let values = match &value {
-                Some(value) => as_bytes(&value.evaluate(&frame)?[0])?,
-                None => {
-                    let lines = write_json(&frame.named(&schema)?)?;
-                    Arc::new(BinaryArray::from(Vec::from_iter(lines.split(|&byte| byte == b'\n').take(frame.len()))))
-                }
-            };
-            // A row counts once in each of its windows.
-            let pairs = Frame { columns: vec![keys, values], times: frame.times, place: Place::GLOBAL };
-            context.windows(&frame.place).iter().try_for_each(|_| context.emit(pairs.clone()))
-        });
-        let (pairs, topic) =
-            (graph.map_globally("Encode", &input, Form::NullablePairs, encode)?, checked(vec![self.topic])?.remove(0));
+        let pairs = encode_pairs(graph, &input, self.key, self.value)?;
+        let topic = checked(vec![self.topic])?.remove(0);
         let destination = Destination { cluster, topic, keeps_event_time: self.keep_event_time.unwrap_or(false) };
         match (self.transactional_id, self.shards) {
             (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),

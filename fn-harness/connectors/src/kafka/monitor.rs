@@ -15,8 +15,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use sponge_coders::time::Millis;
 
 use super::client::{BRIEF_PATIENCE, Cluster, Connection, Reader, offset_in};
-use super::now;
-use super::watermark::{Lead, Sighting};
+use crate::start::now;
+use crate::watermark::{Lead, Sighting};
 
 /// How soon a question is repeated while a partition has no leader.
 const ASK_AGAIN: Duration = Duration::from_millis(100);
@@ -98,8 +98,7 @@ impl TopicMonitor {
     fn take_survey(&self, watch: &mut Watch) -> Result<Survey> {
         let open = || self.cluster.reader(&[("isolation.level", "read_uncommitted")]);
         let (reader, started) = (watch.reader.take().map_or_else(open, Ok)?, Instant::now());
-        // Its events would pile up.
-        while reader.poll(Duration::ZERO).is_some() {}
+        reader.serve_events();
         loop {
             let (at, mut wanted) = (now(), TopicPartitionList::new());
             for topic in &self.topics {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::watermark::Estimator;
+use crate::watermark::Estimator;
 
 /// Version 1 did not state its number, and had nothing of the estimator but the watermark.
 pub(super) const VERSION: u32 = 2;

@@ -21,20 +21,13 @@ use super::feed::Feed;
 use super::group::Group;
 use super::messages::Shape;
 use super::monitor::{Survey, TopicMonitor};
-use super::now;
 use super::partition::{Position, VERSION};
-use super::watermark::{Estimator, Policy};
 use crate::records::{Intake, Records};
+use crate::start::{Start, now};
+use crate::watermark::{Estimator, Policy};
 
 /// A feed that has been unused for this long has lost its partition to another machine.
 const STALE_AFTER: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy)]
-pub(super) enum Start {
-    Earliest,
-    Latest,
-    Time(Millis),
-}
 
 /// Where the event time of a record comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -23,9 +23,9 @@ use sponge_rows::pack::binary;
 use sponge_rows::{Frame, Permanent, Place, pack};
 
 use super::client::{Connection, PATIENCE, Writer, offset_in, within};
-use super::now;
 use super::sequence::Number;
 use super::sink::Destination;
+use crate::start::now;
 
 /// The next number of a shard, and the packs that have overtaken it.
 pub(super) const BAGS: [&str; 2] = ["next", "ahead"];

@@ -3,6 +3,7 @@
 mod json;
 mod nested;
 mod non_finite;
+mod pairs;
 mod times;
 mod values;
 
@@ -17,8 +18,9 @@ use sponge_native::{Context, Form, OUTPUT};
 use sponge_rows::{Frame, Permanent, Place};
 use sponge_sql::{Exprs, Scope};
 
-pub(crate) use json::{read_json, write_json, write_json_with_nulls};
+pub(crate) use json::{read_json, write_json_with_nulls};
 pub(crate) use nested::convert_by_name;
+pub(crate) use pairs::encode_pairs;
 pub(crate) use values::Spelling;
 
 /// Where a source's rows and its bad records go.

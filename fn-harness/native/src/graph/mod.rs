@@ -91,8 +91,10 @@ pub struct Graph<'a> {
     requirements: BTreeSet<&'static str>,
     /// For the caller of the expansion.
     pub annotations: BTreeMap<String, Bytes>,
-    /// Whether the steps must never run in a function.
+    /// Whether the steps must run on the service's machine.
     pub is_pinned: bool,
+    /// Whether they must stay out of functions, as with the hint `keep_on_vm`.
+    pub is_kept_on_vm: bool,
 }
 
 fn spec(urn: &str, payload: impl Message) -> Option<pb::FunctionSpec> {
@@ -116,6 +118,7 @@ impl<'a> Graph<'a> {
             requirements: BTreeSet::new(),
             annotations: BTreeMap::new(),
             is_pinned: false,
+            is_kept_on_vm: false,
         }
     }
 
@@ -127,7 +130,10 @@ impl<'a> Graph<'a> {
         let capabilities = [native::CAPABILITY, coder::STATE_BACKED_ITERABLE].into_iter();
         let capabilities = capabilities.chain(self.is_deterministic().then_some(native::DETERMINISTIC));
         let capabilities = capabilities.chain(self.is_pinned.then_some(native::PINNED)).map(Into::into).collect();
-        let environment = pb::Environment { urn: env::NATIVE.into(), capabilities, ..Default::default() };
+        let kept = (sponge_proto::urns::hint::KEEP_ON_VM.into(), Bytes::from_static(b"1"));
+        let resource_hints = self.is_kept_on_vm.then_some(kept).into_iter().collect();
+        let environment =
+            pb::Environment { urn: env::NATIVE.into(), capabilities, resource_hints, ..Default::default() };
         self.components.environments.insert(self.id("environment"), environment);
         (self.components, self.steps, self.requirements.into_iter().map(Into::into).collect(), self.annotations)
     }

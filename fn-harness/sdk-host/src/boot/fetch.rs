@@ -8,7 +8,7 @@ use prost::Message;
 use sponge_proto::fn_api::ProvisionInfo;
 use sponge_proto::job_api::GetArtifactRequest;
 use sponge_proto::job_api::artifact_retrieval_service_client::ArtifactRetrievalServiceClient;
-use sponge_proto::pipeline::ArtifactStagingToRolePayload;
+use sponge_proto::pipeline::{ArtifactInformation, ArtifactStagingToRolePayload};
 use sponge_proto::urns::artifact;
 
 /// A fetched artifact.
@@ -23,10 +23,7 @@ pub(super) async fn artifacts(worker: &str, info: &ProvisionInfo, folder: &Path)
         ArtifactRetrievalServiceClient::connect(format!("http://{}", super::url(&info.artifact_endpoint))).await?;
     let mut staged = Vec::new();
     for (index, dependency) in info.dependencies.iter().enumerate() {
-        let name = match dependency.role_urn.as_str() {
-            artifact::STAGING_TO => ArtifactStagingToRolePayload::decode(&*dependency.role_payload)?.staged_name,
-            _ => format!("artifact-{index}"),
-        };
+        let name = name_of(index, dependency)?;
         let path = inside(folder, &name)?;
         if !path.exists() {
             let parent = path.parent().unwrap_or(folder);
@@ -43,6 +40,14 @@ pub(super) async fn artifacts(worker: &str, info: &ProvisionInfo, folder: &Path)
         staged.push(Staged { path, role: dependency.role_urn.clone() });
     }
     Ok(staged)
+}
+
+/// The name of the artifact with that `index` among the staged files.
+pub(super) fn name_of(index: usize, artifact: &ArtifactInformation) -> Result<String> {
+    Ok(match artifact.role_urn.as_str() {
+        artifact::STAGING_TO => ArtifactStagingToRolePayload::decode(&*artifact.role_payload)?.staged_name,
+        _ => format!("artifact-{index}"),
+    })
 }
 
 /// Whether a staged file of this name is inside its folder.

@@ -13,6 +13,8 @@ use crate::installed_memory;
 const YOUNG_BYTES_FOR_A_CORE: usize = 320 << 20;
 /// The JVM gives it a third of the heap, which is a quarter of the machine.
 const USUAL_YOUNG_SHARE: usize = 12;
+/// A function runs little else. The rest is for classes, compiled code, buffers and this program.
+const HEAP_PERCENT_IN_FUNCTION: u32 = 65;
 
 /// The `java` that runs a harness.
 pub fn java_program() -> OsString {
@@ -26,7 +28,9 @@ pub(super) fn harness(staged: &[Staged]) -> Result<Command> {
     java.args(["-XX:+UseParallelGC", "-XX:GCTimeRatio=24", "-XX:+ExitOnOutOfMemoryError"]);
     // A sandbox of the local cloud sees all of its machine's memory.
     match std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE") {
-        Ok(megabytes) => java.arg(format!("-XX:MaxRAM={megabytes}m")),
+        Ok(megabytes) => {
+            java.args([format!("-XX:MaxRAM={megabytes}m"), format!("-XX:MaxRAMPercentage={HEAP_PERCENT_IN_FUNCTION}")])
+        }
         Err(_) => java.args(young_limit().map(|bytes| format!("-XX:MaxNewSize={bytes}"))),
     };
     // The state cache weighs objects by reflection.

@@ -14,7 +14,7 @@ use serde_json::Value;
 use sponge_plan::Sdk;
 use sponge_proto::fn_api::provision_service_client::ProvisionServiceClient;
 use sponge_proto::fn_api::{GetProvisionInfoRequest, ProvisionInfo};
-use sponge_proto::pipeline::ApiServiceDescriptor;
+use sponge_proto::pipeline::{ApiServiceDescriptor, ArtifactInformation};
 use sponge_proto::urns::artifact;
 
 use fetch::Staged;
@@ -26,6 +26,8 @@ pub use python::python_program;
 pub(crate) const SDK_KEY: &str = "sponge_sdk";
 /// The service names a folder here that it removes after the job.
 pub(crate) const DIRECTORY_VARIABLE: &str = "SPONGE_WORKER_DIR";
+/// The folder of staged files in there.
+const STAGED: &str = "staged";
 
 /// The flags of Beam's container contract.
 #[derive(Debug, clap::Args)]
@@ -53,7 +55,7 @@ pub async fn boot(args: BootArgs) -> Result<()> {
     fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
     let lock = File::create(directory.join("lock"))?;
     lock.lock()?;
-    let staged = fetch::artifacts(&args.id, &info, &directory.join("staged")).await?;
+    let staged = fetch::artifacts(&args.id, &info, &directory.join(STAGED)).await?;
     let options = directory.join("pipeline_options.json");
     let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
     serde_json::to_writer(
@@ -81,6 +83,16 @@ pub async fn boot(args: BootArgs) -> Result<()> {
         .env_remove("PIPELINE_OPTIONS")
         .env_remove(DIRECTORY_VARIABLE);
     become_process(&mut harness).with_context(|| format!("cannot run {:?}", harness.get_program()))
+}
+
+/// The workers of one `choice` of an `environment` share this folder in that of their `host`.
+pub(crate) fn shared_directory(host: &Path, environment: usize, choice: usize) -> PathBuf {
+    host.join(format!("environment-{environment}-{choice}"))
+}
+
+/// Where the workers of a host with a single environment keep the artifact with that `index`.
+pub fn staged_path(host: &Path, index: usize, artifact: &ArtifactInformation) -> Result<PathBuf> {
+    fetch::inside(&shared_directory(host, 0, 0).join(STAGED), &fetch::name_of(index, artifact)?)
 }
 
 fn private_directory() -> std::io::Result<PathBuf> {

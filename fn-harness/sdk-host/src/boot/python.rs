@@ -8,6 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use sponge_proto::urns::artifact;
 
+use super::STAGED;
 use super::fetch::{Staged, inside};
 
 const STOCK_MAIN: &str = "apache_beam.runners.worker.sdk_worker_main";
@@ -15,7 +16,7 @@ const STOCK_MAIN: &str = "apache_beam.runners.worker.sdk_worker_main";
 pub(super) fn harness(directory: &Path, staged: &[Staged]) -> Result<Command> {
     let python = python_program();
     let (packages, done) = (directory.join("packages"), directory.join("installed"));
-    let wanted = pip_arguments(&directory.join("staged"), staged)?;
+    let wanted = pip_arguments(&directory.join(STAGED), staged)?;
     if !wanted.is_empty() && !done.exists() {
         install(&python, directory, &packages, &wanted)?;
         fs::write(done, "")?;
@@ -60,7 +61,7 @@ fn install(python: &OsString, directory: &Path, packages: &Path, wanted: &[OsStr
         let mut pip = Command::new(python);
         pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-warn-script-location"]);
         let output =
-            pip.arg("--find-links").arg(directory.join("staged")).args(arguments).output().context("cannot run pip")?;
+            pip.arg("--find-links").arg(directory.join(STAGED)).args(arguments).output().context("cannot run pip")?;
         ensure!(
             output.status.success(),
             "pip cannot install the job's packages:\n{}",

@@ -58,6 +58,8 @@ pub fn launch_harnesses(plan: &Plan, config: HostConfig) -> BoxFuture<'_, io::Re
 
 /// How a worker is set up.
 pub struct Config {
+    /// The release and build of this program, which must be those of the service.
+    pub build: String,
     /// The `HOST:PORT` where the service takes workers.
     pub coordinator: String,
     /// Where the service, other workers and functions dial in; by default, a free port on the interface that reaches

@@ -29,7 +29,6 @@ use tonic::service::Routes;
 
 use self::server::WorkerService;
 use self::session::Machine;
-use crate::VERSION;
 
 pub use self::config::{Config, Launcher, Sdks, StoreOpener, launch_harnesses};
 
@@ -111,7 +110,7 @@ async fn register(here: &Machine, connection: Connection, leaving: &Cancellation
     let (tell, told) = mpsc::channel(2);
     let tell = |kind| drop(tell.try_send(Registration { kind: Some(kind) }));
     tell(registration::Kind::Hello(Hello {
-        version: VERSION.into(),
+        version: here.config.build.clone(),
         address: address.into(),
         slots: *slots as u32,
         machine: machine.clone(),

@@ -19,11 +19,10 @@ fn is_quota(code: &str) -> bool {
 
 pub(crate) fn explain<E: Error + ProvideErrorMetadata + 'static>(action: &str, error: &SdkError<E>) -> String {
     let Some(code) = error.code() else {
-        let root = std::iter::successors(Some(error as &dyn Error), |&error| error.source()).last();
-        return format!("EC2 gave no answer to {action}: {}.", root.map(ToString::to_string).unwrap_or_default());
+        return format!("EC2 gave no answer to {action}: {}.", sponge_aws::root_cause(error));
     };
     let advice = match code {
-        _ if is_capacity(code) => " Name a further launch template, with another instance type or zone.".into(),
+        _ if is_capacity(code) => " Name another instance type with --ec2-template, or zone with --ec2-subnet.".into(),
         _ if is_quota(code) => " Ask for more vCPUs under Amazon EC2 in Service Quotas, or lower max_vms.".into(),
         _ if code.starts_with("InvalidLaunchTemplate") => " Check --ec2-template and the region.".into(),
         "UnauthorizedOperation" => format!(" The service's role must allow ec2:{action}, as deploy/stack.yaml does."),

@@ -6,6 +6,8 @@ use sponge_provider::Boot;
 
 /// EC2 takes 16 KiB of user data, and the set-up is in there in Base64.
 const MOST_SETUP_BYTES: usize = 11 << 10;
+/// The worker and the code of its job run as this user.
+const USER: &str = "beam-sponge";
 const SETUP_SECONDS: u32 = 600;
 /// A worker that has had no service for this long ends its VM.
 const GIVE_UP_SECONDS: u32 = 120;
@@ -18,22 +20,26 @@ pub(crate) fn check_setup(setup: Option<&[u8]>) -> Result<(), String> {
 }
 
 /// In Base64, as the API wants it.
-pub(crate) fn user_data(boot: &Boot, setup: Option<&[u8]>) -> String {
-    STANDARD.encode(script(boot, setup))
+pub(crate) fn user_data(boot: &Boot, region: &str, setup: Option<&[u8]>) -> String {
+    STANDARD.encode(script(boot, region, setup))
 }
 
-fn script(Boot { name, coordinator, key, slots }: &Boot, setup: Option<&[u8]>) -> String {
+fn script(Boot { name, coordinator, join_token, slots }: &Boot, region: &str, setup: Option<&[u8]>) -> String {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let setup = setup.map_or(String::new(), |setup| {
         let encoded = STANDARD.encode(setup);
         format!("timeout {SETUP_SECONDS} sh -ec \"$(echo {encoded} | base64 -d)\"\n")
     });
+    let (region, coordinator, name, join_token) = (quote(region), quote(coordinator), quote(name), quote(join_token));
     format!(
-        "#!/bin/sh\ntrap poweroff EXIT\nset -e\nPATH=$PATH:/usr/local/bin\n{setup}\
-         beam-sponge worker --coordinator={} --machine={} --slots={slots} --give-up-after={GIVE_UP_SECONDS} \
-         --spot-notices --cluster-key=/dev/stdin <<'KEY'\n{key}\nKEY\n",
-        quote(coordinator),
-        quote(name),
+        "#!/bin/sh\n\
+         trap poweroff EXIT\n\
+         set -e\n\
+         export PATH=$PATH:/usr/local/bin AWS_REGION={region} AWS_DEFAULT_REGION={region}\n\
+         {setup}\
+         id {USER} >/dev/null 2>&1 || useradd --system --create-home {USER}\n\
+         runuser -u {USER} -- env PATH=\"$PATH\" beam-sponge worker --coordinator={coordinator} --machine={name} \
+         --slots={slots} --give-up-after={GIVE_UP_SECONDS} --spot-notices --join-token={join_token}\n"
     )
 }
 
@@ -45,16 +51,17 @@ mod tests {
 
     /// Runs the script with functions in place of `poweroff` and the worker. Returns what they print.
     fn run(setup: &str, status: u8) -> String {
-        let boot = Boot { name: "it's $(x)".into(), coordinator: "[::1]:7".into(), key: "00ff".into(), slots: 2 };
-        let script =
-            script(&boot, Some(setup.as_bytes())).replace("beam-sponge ", "program ").replace("poweroff", "off");
-        let stubs = format!("off() {{ echo off; }}; program() {{ echo \"$2\" \"$3\"; cat; return {status}; }}\n");
+        let (name, coordinator) = ("it's $(x)".into(), "[::1]:7".into());
+        let boot = Boot { name, coordinator, join_token: "00ff".into(), slots: 2 };
+        let script = script(&boot, "eu-west-1", Some(setup.as_bytes())).replace("poweroff", "off");
+        let worker = format!("echo \"$2\" \"$8\" \"$9\" $AWS_REGION; return {status}");
+        let stubs = format!("off() {{ echo off; }}; id() {{ true; }}; runuser() {{ {worker}; }}\n");
         String::from_utf8(Command::new("sh").args(["-c", &(stubs + &script)]).output().unwrap().stdout).unwrap()
     }
 
     #[test]
     fn the_vm_powers_off_however_its_script_ends() {
-        let whole = "'ready'\n--coordinator=[::1]:7 --machine=it's $(x)\n00ff\noff\n";
+        let whole = "'ready'\nbeam-sponge --coordinator=[::1]:7 --machine=it's $(x) eu-west-1\noff\n";
         assert_eq!([run("echo \"'ready'\"", 0), run("echo \"'ready'\"", 1)], [whole; 2]);
         assert_eq!(run("false\necho ready", 0), "off\n");
     }

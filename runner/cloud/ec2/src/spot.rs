@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_config::imds::Client;
 use aws_config::provider_config::ProviderConfig;
-use sponge_lambda::Transport;
+use sponge_aws::Transport;
 
 const PATH: &str = "/latest/meta-data/spot/instance-action";
 const POLL_EVERY: Duration = Duration::from_secs(5);

@@ -5,11 +5,12 @@ use std::time::Duration;
 use aws_sdk_lambda::Config;
 use aws_sdk_lambda::operation::get_function_configuration::GetFunctionConfigurationOutput as Function;
 use aws_sdk_lambda::types::{AccountLimit, LastUpdateStatus, State};
+use sponge_aws::Transport;
 use sponge_provider::Finding;
-use sponge_provider::Verdict::{self, Broken, Doubtful, Fine};
+use sponge_provider::Verdict::{Broken, Doubtful, Fine};
 
 use crate::errors::{RAISE_QUOTA, bare, explain};
-use crate::{Lambda, Transport, timeouts};
+use crate::{Lambda, timeouts};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -50,22 +51,18 @@ impl Lambda {
                 }
             }
             Err(error) => {
-                findings.push(finding(Broken, explain(&self.call("GetFunctionConfiguration", function), &error)));
+                findings.push(Finding::new(Broken, explain(&self.call("GetFunctionConfiguration", function), &error)));
             }
         }
         match account {
             Ok(settings) => findings.extend(settings.account_limit().map(concurrency)),
             Err(error) => {
                 let why = explain(&self.call("GetAccountSettings", function), &error);
-                findings.push(finding(Doubtful, format!("The account's concurrency is unknown. {why}")));
+                findings.push(Finding::new(Doubtful, format!("The account's concurrency is unknown. {why}")));
             }
         }
         findings
     }
-}
-
-fn finding(verdict: Verdict, text: impl Into<String>) -> Finding {
-    Finding { verdict, text: text.into() }
 }
 
 fn aside(reason: Option<&str>) -> String {
@@ -74,22 +71,29 @@ fn aside(reason: Option<&str>) -> String {
 
 fn state(name: &str, function: &Function) -> Finding {
     let (state, fix) = match function.state() {
-        None | Some(State::Active) => return finding(Fine, format!("The function {name:?} exists and is active.")),
+        None | Some(State::Active) => {
+            return Finding::new(Fine, format!("The function {name:?} exists and is active."));
+        }
         Some(state @ State::Pending) => (state, "Wait a few minutes."),
         Some(state @ State::Inactive) => (state, "An invocation wakes it, which takes a few minutes."),
         Some(state) => (state, "Remove the cause, and deploy it again."),
     };
-    finding(Broken, format!("The function {name:?} is {state}, not Active{}. {fix}", aside(function.state_reason())))
+    Finding::new(
+        Broken,
+        format!("The function {name:?} is {state}, not Active{}. {fix}", aside(function.state_reason())),
+    )
 }
 
 fn last_update(function: &Function) -> Option<Finding> {
     let reason = aside(function.last_update_status_reason());
     Some(match function.last_update_status()? {
-        LastUpdateStatus::Successful => finding(Fine, "Its last update has taken effect."),
+        LastUpdateStatus::Successful => Finding::new(Fine, "Its last update has taken effect."),
         LastUpdateStatus::InProgress => {
-            finding(Doubtful, "An update is in progress, so the older code still runs. Wait for it to end.")
+            Finding::new(Doubtful, "An update is in progress, so the older code still runs. Wait for it to end.")
         }
-        _ => finding(Doubtful, format!("Its last update failed{reason}, so the older code runs. Deploy it again.")),
+        _ => {
+            Finding::new(Doubtful, format!("Its last update failed{reason}, so the older code runs. Deploy it again."))
+        }
     })
 }
 
@@ -97,12 +101,15 @@ fn memory(megabytes: i32) -> Finding {
     let vcpus = f64::from(megabytes) / f64::from(VCPU_MB);
     let has = format!("It has {megabytes} MB of memory");
     if megabytes < VCPU_MB {
-        finding(Doubtful, format!("{has}, which buys less than one vCPU. Set its memory to {VCPU_MB} MB."))
+        Finding::new(Doubtful, format!("{has}, which buys less than one vCPU. Set its memory to {VCPU_MB} MB."))
     } else if vcpus > 1.5 {
         let fix = format!("Set its memory to {VCPU_MB} MB unless the job needs more.");
-        finding(Doubtful, format!("{has}, and pays for {vcpus:.1} vCPUs, of which a Python worker uses one. {fix}"))
+        Finding::new(
+            Doubtful,
+            format!("{has}, and pays for {vcpus:.1} vCPUs, of which a Python worker uses one. {fix}"),
+        )
     } else {
-        finding(Fine, format!("{has}, which buys a whole vCPU."))
+        Finding::new(Fine, format!("{has}, which buys a whole vCPU."))
     }
 }
 
@@ -112,26 +119,26 @@ fn time_limit(seconds: i32) -> Finding {
         LEAST_SECONDS..AMPLE_SECONDS => (Doubtful, ", so a burst must often replace its functions. Set it to 900 s"),
         _ => (Fine, ""),
     };
-    finding(verdict, format!("Its time-out is {seconds} s{effect}."))
+    Finding::new(verdict, format!("Its time-out is {seconds} s{effect}."))
 }
 
 fn storage(megabytes: i32) -> Finding {
     let has = format!("It has {megabytes} MB in /tmp");
     if megabytes < AMPLE_STORAGE_MB {
         let fix = format!("Set its ephemeral storage to {AMPLE_STORAGE_MB} MB or more.");
-        finding(Doubtful, format!("{has}, which must hold a job's staged files and installed packages. {fix}"))
+        Finding::new(Doubtful, format!("{has}, which must hold a job's staged files and installed packages. {fix}"))
     } else {
-        finding(Fine, format!("{has}."))
+        Finding::new(Fine, format!("{has}."))
     }
 }
 
 fn network(function: &Function) -> Finding {
     match function.vpc_config().map(|vpc| vpc.subnet_ids()) {
-        None | Some([]) => finding(
+        None | Some([]) => Finding::new(
             Doubtful,
             "It is in no VPC, so it can reach the service only at a public address. Attach it to the VM's subnets.",
         ),
-        Some(subnets) => finding(Fine, format!("It is in a VPC, in {}.", subnets.join(", "))),
+        Some(subnets) => Finding::new(Fine, format!("It is in a VPC, in {}.", subnets.join(", "))),
     }
 }
 
@@ -141,8 +148,11 @@ fn concurrency(limit: &AccountLimit) -> Finding {
     let reserved = if free < total { format!(", and {} more are reserved", total - free) } else { String::new() };
     let allows = format!("The account may run {free} functions at once{reserved}.");
     if free < AMPLE_CONCURRENCY {
-        finding(Doubtful, format!("{allows} New accounts often get 10. {RAISE_QUOTA}, or set max_functions to fit."))
+        Finding::new(
+            Doubtful,
+            format!("{allows} New accounts often get 10. {RAISE_QUOTA}, or set max_functions to fit."),
+        )
     } else {
-        finding(Fine, allows)
+        Finding::new(Fine, allows)
     }
 }

@@ -2,21 +2,18 @@
 
 mod errors;
 mod inspect;
-mod transport;
 
 use std::time::Duration;
 
-use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_lambda::config::retry::RetryConfig;
 use aws_sdk_lambda::config::timeout::TimeoutConfig;
-use aws_sdk_lambda::config::{Builder, Credentials, SharedCredentialsProvider, StalledStreamProtectionConfig};
+use aws_sdk_lambda::config::{Builder, Region, StalledStreamProtectionConfig};
 use aws_sdk_lambda::primitives::Blob;
 use aws_sdk_lambda::types::InvocationType;
 use aws_sdk_lambda::{Client, Config};
 use futures_util::future::BoxFuture;
+use sponge_aws::Transport;
 use sponge_provider::{InvokeError, Provider};
-
-pub use transport::Transport;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,7 +30,8 @@ pub struct Lambda {
 impl Lambda {
     /// Finds a region, credentials and a proxy as AWS's own tools do. `endpoint` replaces the region's URL.
     pub async fn from_environment(endpoint: Option<&str>) -> Result<Self, String> {
-        let mut config = Builder::from(&environment("Lambda", endpoint).await?);
+        endpoint.map(|url| sponge_aws::check_endpoint("Lambda", url)).transpose()?;
+        let mut config = Builder::from(&sponge_aws::environment(None).await?);
         if let Some(url) = endpoint {
             config = config.endpoint_url(url);
         }
@@ -42,7 +40,7 @@ impl Lambda {
 
     /// For the stand-in at `url`, which is `http://HOST:PORT`. Nothing is read from the environment.
     pub fn stand_in(url: &str) -> Self {
-        Self::new(Builder::from(&stand_in(url)), Transport::Plain)
+        Self::new(Builder::from(&sponge_aws::stand_in(url)), Transport::Plain)
     }
 
     /// An invocation is silent until its function returns, and must not run twice.
@@ -76,8 +74,13 @@ impl Lambda {
         }
     }
 
+    /// The region of its functions.
+    pub fn region(&self) -> &str {
+        self.client.config().region().map_or("", Region::as_ref)
+    }
+
     fn call<'a>(&'a self, action: &'a str, function: &'a str) -> errors::Call<'a> {
-        errors::Call { action, function, region: self.client.config().region().map_or("", Region::as_ref) }
+        errors::Call { action, function, region: self.region() }
     }
 }
 
@@ -85,32 +88,6 @@ impl Provider for Lambda {
     fn invoke<'a>(&'a self, function: &'a str, payload: Vec<u8>) -> BoxFuture<'a, Result<Vec<u8>, InvokeError>> {
         Box::pin(self.invoke_once(function, payload))
     }
-}
-
-/// Finds a region, credentials and a proxy as AWS's own tools do, and checks the `endpoint` that was given for `api`.
-pub async fn environment(api: &str, endpoint: Option<&str>) -> Result<SdkConfig, String> {
-    if let Some(url) = endpoint
-        && !["http://", "https://"].iter().any(|scheme| url.starts_with(scheme))
-    {
-        return Err(format!("The {api} endpoint {url:?} must start with http:// or https://."));
-    }
-    let shared = aws_config::defaults(BehaviorVersion::latest()).http_client(Transport::Aws.client()?).load().await;
-    match shared.region() {
-        Some(_) => Ok(shared),
-        None => Err("No AWS region is configured. Set AWS_REGION, or `region` in your AWS profile.".into()),
-    }
-}
-
-/// The configuration for the stand-in at `url`. Nothing is read from the environment.
-pub fn stand_in(url: &str) -> SdkConfig {
-    let credentials = Credentials::new("stand-in", "stand-in", None, None, "stand-in");
-    let mut config = SdkConfig::builder()
-        .behavior_version(BehaviorVersion::latest())
-        .region(Region::from_static("us-east-1"))
-        .credentials_provider(SharedCredentialsProvider::new(credentials))
-        .endpoint_url(url);
-    config.set_http_client(Transport::Plain.client().ok());
-    config.build()
 }
 
 fn timeouts(whole_call: Duration) -> TimeoutConfig {

@@ -31,14 +31,21 @@ pub struct Finding {
     pub text: String,
 }
 
+impl Finding {
+    /// `text` is one or more sentences.
+    pub fn new(verdict: Verdict, text: impl Into<String>) -> Self {
+        Self { verdict, text: text.into() }
+    }
+}
+
 /// How much a finding matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     /// As it should be.
     Fine,
-    /// Offload works, but less well than it could.
+    /// It works, but less well than it could.
     Doubtful,
-    /// Offload cannot work.
+    /// It cannot work.
     Broken,
 }
 
@@ -52,17 +59,20 @@ pub trait Machines: Send + Sync {
 
     /// Ending one that is gone is no error.
     fn terminate<'a>(&'a self, machine: &'a Machine) -> BoxFuture<'a, Result<(), String>>;
+
+    /// Whether VMs of so many `cores` could be started. None is.
+    fn inspect(&self, cores: usize) -> BoxFuture<'_, Vec<Finding>>;
 }
 
 /// What the worker on a new VM is told.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Boot {
     /// No other VM has had it.
     pub name: String,
     /// The `HOST:PORT` to dial.
     pub coordinator: String,
-    /// The cluster's secret.
-    pub key: String,
+    /// What it can trade for the cluster's key, once.
+    pub join_token: String,
     /// The cores to use.
     pub slots: usize,
 }

@@ -8,6 +8,6 @@ mod server;
 mod session;
 
 pub(crate) use self::registry::{Deployment, Registered};
-pub use self::registry::{Listing, Registry, Rental};
-pub use self::server::listen_for_workers;
+pub use self::registry::{Identity, Listing, Registry, Rental};
+pub use self::server::take_workers;
 pub(crate) use self::session::Session;

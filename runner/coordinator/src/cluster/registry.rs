@@ -12,7 +12,7 @@ use sponge_link::Network;
 use sponge_progress::WorkerId;
 use sponge_proto::control::Hello;
 use sponge_store::Store;
-use sponge_worker::{NetworkDialer, VERSION};
+use sponge_worker::NetworkDialer;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -21,12 +21,19 @@ use tokio_util::task::TaskTracker;
 /// The workers of a service that has restarted are back within this time.
 const GATHERING: Duration = Duration::from_secs(2);
 
+/// What a service tells its [`Registry`] of itself.
+pub struct Identity {
+    /// Tells its VMs from those of other clusters.
+    pub name: String,
+    /// The release and build of its program. A worker must have the same.
+    pub build: String,
+}
+
 /// Takes workers in for as long as the program runs.
 pub struct Registry {
     /// Where it listens.
     pub address: SocketAddr,
-    /// Tells its VMs from those of other clusters.
-    name: String,
+    identity: Identity,
     pub(crate) dialer: Arc<dyn Dialer>,
     since: Instant,
     pub(crate) members: watch::Sender<Vec<Arc<Registered>>>,
@@ -74,12 +81,12 @@ pub struct Listing {
 }
 
 impl Registry {
-    pub(super) fn new(address: SocketAddr, name: String, network: Arc<dyn Network>) -> Arc<Self> {
+    pub(super) fn new(address: SocketAddr, identity: Identity, network: Arc<dyn Network>) -> Arc<Self> {
         // Counting from the clock keeps the names of VMs apart from those before a restart.
         let serial = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64).into();
         let ((members, jobs, rented), dialer) =
             (Default::default(), Arc::new(NetworkDialer { network, service: None }));
-        Arc::new(Self { address, name, dialer, since: Instant::now(), members, jobs, rented, serial })
+        Arc::new(Self { address, identity, dialer, since: Instant::now(), members, jobs, rented, serial })
     }
 
     /// Waits until the workers that it had before a restart have had the time to come back.
@@ -101,7 +108,7 @@ impl Registry {
 
     /// Expects a VM that is to serve `job` alone.
     pub fn rent(self: &Arc<Self>, job: &str) -> Rental {
-        let machine = format!("sponge-{}-{:x}", self.name, self.serial());
+        let machine = format!("sponge-{}-{:x}", self.identity.name, self.serial());
         self.rented.lock().insert(machine.clone(), job.into());
         Rental { registry: self.clone(), machine }
     }
@@ -121,11 +128,9 @@ impl Registry {
 
     /// Takes a worker in, or says why it is not wanted.
     pub(super) fn admit(&self, hello: Hello) -> Result<Arc<Registered>, String> {
-        if hello.version != VERSION {
-            return Err(format!(
-                "the service is Sponge {VERSION}, and the worker is {}; they must be the same",
-                hello.version
-            ));
+        let (ours, theirs) = (&self.identity.build, &hello.version);
+        if theirs != ours {
+            return Err(format!("the service is Sponge {ours}, and the worker is {theirs}; they must be the same"));
         } else if hello.slots == 0 || hello.address.is_empty() {
             return Err("it has no slots, or no address".into());
         }

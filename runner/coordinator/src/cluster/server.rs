@@ -1,13 +1,13 @@
 //! The calls that workers make to a service.
 
-use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use sponge_exchange::ExchangeService;
-use sponge_link::{Network, SILENCE, next_within, with_heartbeats};
+use sponge_link::{Connections, Network, SILENCE, next_within, with_heartbeats};
 use sponge_proto::control::cluster_server::{Cluster, ClusterServer};
 use sponge_proto::control::{Admission, Empty, FileRequest, Piece, Registration, StateFile, admission, registration};
 use sponge_store::{FileStore, Store, StoreError};
@@ -17,21 +17,24 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::registry::{Registered, Registry};
+use super::registry::{Identity, Registered, Registry};
 
 const PIECE_BYTES: usize = 1 << 20;
 
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Takes workers in at `address`, a `HOST:PORT`, for as long as the program runs. The names of the VMs that it rents
-/// have `name` in them.
-pub async fn listen_for_workers(address: &str, network: Arc<dyn Network>, name: String) -> io::Result<Arc<Registry>> {
-    let listener = network.listen(address).await?;
-    let registry = Registry::new(listener.address, name, network);
+/// Takes in the workers whose `connections` come to `address`, for as long as the program runs.
+pub fn take_workers(
+    address: SocketAddr,
+    connections: Connections,
+    network: Arc<dyn Network>,
+    identity: Identity,
+) -> Arc<Registry> {
+    let registry = Registry::new(address, identity, network);
     let routes =
         Routes::new(ClusterServer::new(ClusterService(registry.clone())).max_decoding_message_size(usize::MAX));
-    tokio::spawn(sponge_link::serve(routes.add_service(ExchangeService::server(registry.clone())), listener.cluster));
-    Ok(registry)
+    tokio::spawn(sponge_link::serve(routes.add_service(ExchangeService::server(registry.clone())), connections));
+    registry
 }
 
 struct ClusterService(Arc<Registry>);

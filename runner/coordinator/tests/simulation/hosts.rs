@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
-use sponge_coordinator::{Durability, Functions, Job, Metrics, listen_for_workers};
+use sponge_coordinator::{Durability, Functions, Identity, Job, Metrics, take_workers};
 use sponge_function::{Deadlines, serve_bundles};
-use sponge_link::Invitation;
+use sponge_link::{Invitation, Network};
 use sponge_operators::Settings;
 use sponge_sdk_host::{BundleError, Executor};
 use sponge_state::{Memory, Space};
@@ -78,7 +78,8 @@ impl Sdks for SimulatedSdks {
 
 pub async fn service(size: Size, store: Store, world: Shared) -> turmoil::Result {
     let network = Arc::new(world.borrow().service_network.clone());
-    let registry = listen_for_workers("", network, String::new()).await?;
+    let (listener, identity) = (network.listen("").await?, Identity { name: String::new(), build: String::new() });
+    let registry = take_workers(listener.address, listener.cluster, network, identity);
     registry.gathered().await;
     let log = store.claim().await?;
     let (metrics, functions) = (Arc::new(Metrics::decode(log.latest().metrics.clone())?), Functions::new(None));
@@ -148,6 +149,7 @@ pub async fn worker(name: String, size: Size, store: Store, world: Shared) -> tu
     loop {
         let (slots, reached) = (size.slots, size.is_store_shared.then(|| store.clone()));
         let config = Config {
+            build: String::new(),
             coordinator: SERVICE.into(),
             listen: None,
             address: Some(name.clone()),

@@ -6,10 +6,12 @@ from beam_sponge.transforms.io import (
     ReadCsv,
     ReadJson,
     ReadKafka,
+    ReadKinesis,
     ReadParquet,
     ReadSocket,
     WriteFiles,
     WriteKafka,
+    WriteKinesis,
 )
 from beam_sponge.transforms.operators import (
     Aggregate,
@@ -36,6 +38,7 @@ __all__ = [
     "ReadCsv",
     "ReadJson",
     "ReadKafka",
+    "ReadKinesis",
     "ReadParquet",
     "ReadSocket",
     "ScaleJoin",
@@ -44,4 +47,5 @@ __all__ = [
     "Sql",
     "WriteFiles",
     "WriteKafka",
+    "WriteKinesis",
 ]

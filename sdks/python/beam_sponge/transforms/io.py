@@ -100,6 +100,37 @@ class WriteKafka(Native):
 
 
 @dataclass(eq=False, repr=False)
+class ReadKinesis(Native):
+    """Reads a Kinesis data stream, by name or ARN. Checkpoints hold its sequence numbers."""
+
+    NAME = "read_kinesis"
+    stream: str
+    _: KW_ONLY
+    schema: str | None = None
+    start: str | None = None
+    timestamp: str | None = None
+    max_delay_seconds: float | None = None
+    idle_seconds: float | None = None
+    skip_expired: bool | None = None
+    region: str | None = None
+    endpoint: str | None = None
+    error_output: str | None = None
+
+
+@dataclass(eq=False, repr=False)
+class WriteKinesis(Native):
+    """Writes rows to a Kinesis data stream, at least once."""
+
+    NAME = "write_kinesis"
+    stream: str
+    _: KW_ONLY
+    key: str | None = None
+    value: str | None = None
+    region: str | None = None
+    endpoint: str | None = None
+
+
+@dataclass(eq=False, repr=False)
 class ReadSocket(Native):
     """Reads lines from a TCP server. It cannot replay, so a failure loses lines."""
 

@@ -6,19 +6,21 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStoreExt, PutMode, WriteMultipart};
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use sponge_native::wait;
 
 use super::encode::Format;
 use super::names::{FileName, Kind, Names};
+use super::upload::Upload;
 use crate::files::storage::Storage;
 
-/// The parts of an upload that may be on their way.
-const UPLOADS: usize = 4;
 /// The objects that are renamed at once.
 const RENAMES: usize = 16;
 /// S3 copies no larger object in one request.
 const MOST_COPIED_BYTES: u64 = 5 << 30;
+/// A larger one is read in pieces of this size.
+const PIECE_BYTES: u64 = 64 << 20;
 
 pub(super) struct Folder {
     storage: Storage,
@@ -136,13 +138,7 @@ impl Folder {
                         if size <= MOST_COPIED_BYTES {
                             return Ok(objects.rename(&from, &to).await?);
                         }
-                        let mut upload =
-                            WriteMultipart::new_with_chunk_size(objects.put_multipart(&to).await?, 64 << 20);
-                        for start in (0..size).step_by(64 << 20) {
-                            upload.wait_for_capacity(UPLOADS).await?;
-                            upload.put(objects.get_range(&from, start..size.min(start + (64 << 20))).await?);
-                        }
-                        upload.finish().await?;
+                        copy_large(&**objects, &from, &to, size).await?;
                         anyhow::Ok(objects.delete(&from).await?)
                     }
                 };
@@ -206,6 +202,21 @@ impl Folder {
     }
 }
 
+async fn copy_large(objects: &dyn ObjectStore, from: &Key, to: &Key, size: u64) -> Result<()> {
+    let mut upload = Upload::begin(objects, to).await?;
+    let copy = async {
+        for start in (0..size).step_by(PIECE_BYTES as usize) {
+            upload.write(&objects.get_range(from, start..size.min(start + PIECE_BYTES)).await?).await?;
+        }
+        upload.finish().await
+    };
+    let copied = copy.await;
+    if copied.is_err() {
+        upload.abort().await;
+    }
+    copied
+}
+
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -226,7 +237,7 @@ pub(super) struct Output<'a> {
 
 enum Open {
     File(File),
-    Upload(WriteMultipart),
+    Upload(Upload),
 }
 
 impl Output<'_> {
@@ -248,15 +259,12 @@ impl Output<'_> {
             }
             (unopened, Storage::Bucket(objects, root)) => {
                 let key = Storage::key(root, &self.folder.path(&self.name))?;
-                unopened.insert(Open::Upload(WriteMultipart::new(wait(objects.put_multipart(&key))?)))
+                unopened.insert(Open::Upload(wait(Upload::begin(&**objects, &key))?))
             }
         };
         match open {
             Open::File(file) => file.write_all(bytes)?,
-            Open::Upload(upload) => {
-                wait(upload.wait_for_capacity(UPLOADS))?;
-                upload.write(bytes);
-            }
+            Open::Upload(upload) => wait(upload.write(bytes))?,
         }
         Ok(())
     }
@@ -267,9 +275,10 @@ impl Output<'_> {
             let rename = self.replaces.take().map(|to| Rename { from: self.name.clone(), to, size: self.size });
             self.folder.rename(rename.as_slice(), self.spares_equal)?;
         }
-        if let Some(Open::Upload(upload)) = self.open.take() {
+        if let Some(Open::Upload(upload)) = &mut self.open {
             wait(upload.finish()).with_context(|| self.failure())?;
         }
+        self.open = None;
         Ok(())
     }
 }
@@ -278,7 +287,7 @@ impl Drop for Output<'_> {
     fn drop(&mut self) {
         match self.open.take() {
             Some(Open::File(_)) => drop(fs::remove_file(self.folder.path(&self.name))),
-            Some(Open::Upload(upload)) => drop(wait(upload.abort())),
+            Some(Open::Upload(upload)) => wait(upload.abort()),
             None => {}
         }
     }

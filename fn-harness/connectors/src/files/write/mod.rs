@@ -16,6 +16,7 @@ mod message;
 mod names;
 mod shards;
 mod stream;
+mod upload;
 
 use std::sync::Arc;
 

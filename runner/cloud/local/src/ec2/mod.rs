@@ -71,6 +71,10 @@ async fn query(State(ec2): State<Arc<Ec2>>, body: Bytes) -> Response {
         _ if ec2.pool.faults.lock().unavailable => {
             Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "Unavailable", "The server is overloaded".into()))
         }
+        "RunInstances" if form.get("DryRun") == Some("true") => {
+            let message = "Request would have succeeded, but DryRun flag is set";
+            Err(Refusal(StatusCode::PRECONDITION_FAILED, "DryRunOperation", message.into()))
+        }
         "RunInstances" => run(&ec2, &form),
         "DescribeInstances" => describe(&ec2.vms, &form),
         "TerminateInstances" => terminate(&ec2.vms, &form),

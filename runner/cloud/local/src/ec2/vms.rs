@@ -43,9 +43,13 @@ impl Vms {
         self.0.lock().iter().map(listing).collect()
     }
 
-    /// Hits the oldest that runs, and returns its id.
+    /// Hits the oldest that runs or else boots, and returns its id.
     pub fn strike(&self, fault: VmFault) -> Option<String> {
-        self.0.lock().iter().find(|vm| vm.state() == "running").inspect(|vm| vm.inject(fault)).map(|vm| vm.id.clone())
+        let vms = self.0.lock();
+        let oldest = |state| vms.iter().find(|vm| vm.state() == state);
+        let vm = oldest("running").or_else(|| oldest("pending"))?;
+        vm.inject(fault);
+        Some(vm.id.clone())
     }
 }
 

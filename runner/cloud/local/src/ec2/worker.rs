@@ -9,7 +9,6 @@ use axum::routing::{get, put};
 use axum::serve::Listener;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
@@ -20,11 +19,10 @@ use crate::sandbox::without_aws;
 use crate::tree::Pid;
 use crate::{is_loopback, split_address};
 
-const PASSED_ON: [&str; 4] = ["--coordinator", "--machine", "--slots", "--give-up-after"];
+const PASSED_ON: [&str; 5] = ["--coordinator", "--machine", "--slots", "--give-up-after", "--join-token"];
 
 pub(super) struct Worker {
     flags: Vec<String>,
-    key: String,
 }
 
 /// Kills a worker and its SDKs when it is dropped.
@@ -40,16 +38,18 @@ impl Worker {
     pub fn of(user_data: &str) -> Result<Self, &'static str> {
         let script = STANDARD.decode(user_data).map_err(|_| "Invalid BASE64 encoding of user data")?;
         let script = String::from_utf8_lossy(&script);
-        let mut lines = script.lines().skip_while(|line| !line.starts_with("beam-sponge worker "));
-        let (command, key) = lines.next().zip(lines.next()).ok_or("The stand-in runs only Sponge's workers")?;
-        let flags =
-            command.split(' ').filter_map(|word| word.split_once('=')).filter(|(name, _)| PASSED_ON.contains(name));
+        let (_, command) =
+            script.split_once(" beam-sponge worker ").ok_or("The stand-in runs only Sponge's workers")?;
+        let flags = command
+            .split_whitespace()
+            .filter_map(|word| word.split_once('='))
+            .filter(|(name, _)| PASSED_ON.contains(name));
         let flags: Vec<_> = flags.map(|(name, value)| (name, value.trim_matches('\''))).collect();
         let is_near = |address| split_address(address).is_some_and(|(host, _)| is_loopback(host));
         if flags.iter().any(|(name, value)| *name == "--coordinator" && !is_near(value)) {
             return Err("The VMs of the stand-in dial only loopback");
         }
-        Ok(Self { flags: flags.iter().map(|(name, value)| format!("{name}={value}")).collect(), key: key.into() })
+        Ok(Self { flags: flags.iter().map(|(name, value)| format!("{name}={value}")).collect() })
     }
 
     /// Until the worker ends. It has instance metadata of its own, which tell of the `notice`.
@@ -60,16 +60,13 @@ impl Worker {
         without_aws(&mut command)
             .arg("worker")
             .args(self.flags)
-            .args(["--cluster-key=/dev/stdin", &format!("--spot-notices=http://{}", listener.local_addr()?)])
+            .arg(format!("--spot-notices=http://{}", listener.local_addr()?))
             .env("TMPDIR", folder.path())
-            .stdin(Stdio::piped())
+            .stdin(Stdio::null())
             .stdout(Stdio::null());
         let (mut child, pid) = reaper.spawn(&mut command)?;
         let _running = Running(reaper, pid);
         started(pid);
-        if let Some(mut input) = child.stdin.take() {
-            input.write_all(self.key.as_bytes()).await?;
-        }
         tokio::select! {
             status = child.wait() => status.map(drop),
             served = axum::serve(listener, metadata(notice)) => served,

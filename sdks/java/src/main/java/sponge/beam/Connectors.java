@@ -219,6 +219,91 @@ public final class Connectors {
     }
   }
 
+  /** Reads a Kinesis data stream, by name or ARN. Checkpoints hold its sequence numbers. */
+  public static final class ReadKinesis extends NativeTransform<ReadKinesis> {
+    private static final long serialVersionUID = 1;
+
+    public ReadKinesis(String stream) {
+      super("read_kinesis");
+      with("stream", stream);
+    }
+
+    /** With a schema, each record is a JSON object. Without one, rows have data and metadata. */
+    public ReadKinesis schema(String schema) {
+      return with("schema", schema);
+    }
+
+    /** earliest, the default; latest; or a time such as 2024-12-31T23:59:59Z. */
+    public ReadKinesis start(String start) {
+      return with("start", start);
+    }
+
+    /** An expression for the event time, which is the time of arrival by default. */
+    public ReadKinesis timestamp(String timestamp) {
+      return with("timestamp", timestamp);
+    }
+
+    /** How much earlier than the latest of its shard a record may be without being late. */
+    public ReadKinesis maxDelaySeconds(double maxDelaySeconds) {
+      return with("max_delay_seconds", maxDelaySeconds);
+    }
+
+    /** After how long with no record the watermark of a shard follows the clock. */
+    public ReadKinesis idleSeconds(double idleSeconds) {
+      return with("idle_seconds", idleSeconds);
+    }
+
+    /** Whether to go on if unread records have outlived the stream's retention. */
+    public ReadKinesis skipExpired(boolean skipExpired) {
+      return with("skip_expired", skipExpired);
+    }
+
+    /** By default that of the ARN, or else the one that the machine is configured with. */
+    public ReadKinesis region(String region) {
+      return with("region", region);
+    }
+
+    /** Another URL for Kinesis's API. */
+    public ReadKinesis endpoint(String endpoint) {
+      return with("endpoint", endpoint);
+    }
+
+    /** The name of an output for bad records, which otherwise fail the job. */
+    public ReadKinesis errorOutput(String errorOutput) {
+      return with("error_output", errorOutput);
+    }
+  }
+
+  /** Writes rows to a Kinesis data stream, at least once. */
+  public static final class WriteKinesis extends NativeTransform<WriteKinesis> {
+    private static final long serialVersionUID = 1;
+
+    public WriteKinesis(String stream) {
+      super("write_kinesis");
+      with("stream", stream);
+    }
+
+    /** An expression for the partition key. By default records spread over all shards. */
+    public WriteKinesis key(String key) {
+      return with("key", key);
+    }
+
+    /** An expression for the data. By default it is the row as a JSON object. */
+    public WriteKinesis value(String value) {
+      return with("value", value);
+    }
+
+    /** By default that of the ARN, or else the one that the machine is configured with. */
+    public WriteKinesis region(String region) {
+      return with("region", region);
+    }
+
+    /** Another URL for Kinesis's API. */
+    public WriteKinesis endpoint(String endpoint) {
+      return with("endpoint", endpoint);
+    }
+  }
+
   /**
    * Reads lines from a TCP server until it closes the connection, each at the time of its arrival.
    * It cannot replay: what was read since the last checkpoint is lost in a failure.

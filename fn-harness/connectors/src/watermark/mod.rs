@@ -1,4 +1,4 @@
-//! Estimates the watermark of one partition. This is a state machine with no I/O.
+//! Estimates the watermark of one partition of Kafka, or shard of Kinesis. This is a state machine with no I/O.
 //!
 //! The watermark trails the latest record by a delay. What needs care is silence: a partition that gives nothing may be
 //! idle, but it may as well hide an open transaction, be out of reach, or belong to a backfill that has paused. So
@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 use sponge_coders::time::{self, Millis};
+use sponge_native::millis;
 
 const USUAL_DELAY: Millis = 15_000;
 const USUAL_IDLE: Millis = 5_000;
@@ -23,7 +24,7 @@ const LEAST_SILENCE: Millis = 1_000;
 
 /// What the user has set.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Policy {
+pub(crate) struct Policy {
     /// How much earlier than the latest of its partition a record may be, also within a backlog.
     pub max_delay: Option<Millis>,
     /// After this much silence, a partition follows the clock, however old its records are.
@@ -31,6 +32,14 @@ pub(super) struct Policy {
 }
 
 impl Policy {
+    /// From the settings of these names.
+    pub fn new(max_delay_seconds: Option<f64>, idle_seconds: Option<f64>) -> anyhow::Result<Self> {
+        Ok(Self {
+            max_delay: max_delay_seconds.map(|seconds| millis("max_delay_seconds", seconds)).transpose()?,
+            idle: idle_seconds.map(|seconds| millis("idle_seconds", seconds)).transpose()?,
+        })
+    }
+
     fn delay(self) -> Millis {
         self.max_delay.unwrap_or(USUAL_DELAY)
     }
@@ -42,7 +51,7 @@ impl Policy {
 
 /// What the broker has said of the partition.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Sighting {
+pub(crate) struct Sighting {
     pub at: Millis,
     /// The offset behind its last record, open transactions included.
     pub end: i64,
@@ -51,8 +60,8 @@ pub(super) struct Sighting {
 }
 
 /// The latest record in any partition of the source.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Lead {
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Lead {
     pub time: Millis,
     pub seen_at: Millis,
 }
@@ -90,7 +99,7 @@ enum Phase {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Estimator {
+pub(crate) struct Estimator {
     pub watermark: Millis,
     /// The latest time of a record: its own or, if it has been left behind, one of another partition.
     latest: Option<Millis>,

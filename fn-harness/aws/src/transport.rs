@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use aws_sdk_lambda::config::SharedHttpClient;
 use aws_smithy_http_client::pool::{Client, ConnectionPool};
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{self, rustls_provider::CryptoMode};
+use aws_types::sdk_config::SharedHttpClient;
 
 /// A NAT gateway drops a connection that has been silent for 350 seconds.
 const KEEPALIVE: Duration = Duration::from_secs(30);

@@ -1,0 +1,1 @@
+"""``beam-sponge aws``: sets up, reaches and removes a service on AWS. See docs/aws.md."""
