@@ -10,16 +10,16 @@ import sys
 import time
 
 import apache_beam as beam
-from apache_beam.coders import VarIntCoder
+from apache_beam.coders import BytesCoder
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 from apache_beam.transforms.userstate import BagStateSpec
 
 
 class Tally(beam.DoFn):
-    """Gives the job state, which its workers store."""
+    """Gives the job so much state that its workers store files of it."""
 
-    def process(self, _pair, seen=beam.DoFn.StateParam(BagStateSpec("seen", VarIntCoder()))):
-        seen.add(1)
+    def process(self, _pair, seen=beam.DoFn.StateParam(BagStateSpec("seen", BytesCoder()))):
+        seen.add(os.urandom(20_000))
 
 
 def work(_tick):

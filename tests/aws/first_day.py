@@ -36,6 +36,11 @@ class FirstDay(contextlib.ExitStack):
     def __init__(self, wheel, cache, emulator):
         super().__init__()
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(dir=cache)))
+        # Five root file systems take minutes to remove from a disk.
+        subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "size=10G", "tmpfs", self.scratch], check=True
+        )
+        self.callback(subprocess.run, ["umount", "--lazy", self.scratch])
         self.wheel, self.cache, self.emulator = wheel, cache, emulator
         self.account = self.enter_context(Account())
         self.python = cache / "user" / "bin" / "python"

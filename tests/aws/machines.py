@@ -32,10 +32,11 @@ class Machine(contextlib.ExitStack):
 
     def start(self, command, env, *, mounts="", user=0, folder="/", log=None):
         """`mounts` are shell commands, to which the root is $0."""
+        # The shell stays as process 1. One that changed its user would outlive `unshare`.
         enter = f"""
             mount --bind "$0" "$0"; mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"
             {mounts}
-            exec env -i "$@"
+            env -i "$@"; exit
         """
         variables = [f"{name}={value}" for name, value in {"PATH": _PATH, **env}.items()]
         inside = [shutil.which("chroot"), f"--userspec={user}:{user}", self.root]

@@ -8,6 +8,7 @@ from typing import Any
 
 from beam_sponge.aws.programs import Aws, AwsError, Failure, say
 
+# In a checkout it has a link to each file of deploy/, since a wheel leaves out a linked folder.
 DEPLOY = Path(__file__).parent / "deploy"
 _POLL_SECONDS = 5
 _ALIVE = ["pending", "running", "stopping", "stopped"]

@@ -1,0 +1,1 @@
+../../../../../deploy/java.Dockerfile

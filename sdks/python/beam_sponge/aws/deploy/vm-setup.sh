@@ -1,0 +1,1 @@
+../../../../../deploy/vm-setup.sh
