@@ -6,6 +6,7 @@ python examples/burst.py --runner=beam_sponge.SpongeRunner --job_endpoint=localh
 
 import argparse
 import logging
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -49,7 +50,8 @@ def report(
     """What a worker logs comes back to the terminal that has submitted the job."""
     orders, dollars = totals
     delay = time.time() - float(span.end)
-    logging.info("%5d orders for $%6.0f, out %.1f s after their window", orders, dollars, delay)
+    text = f"{orders:5} orders for ${dollars:6.0f}, out {delay:.1f} s after their window"
+    logging.getLogger("orders").info(text)
 
 
 def main() -> None:
@@ -57,12 +59,14 @@ def main() -> None:
     parser.add_argument("--calm", type=float, default=40, help="seconds before the burst")
     parser.add_argument("--burst", type=float, default=25, help="seconds of the burst")
     args, beam_args = parser.parse_known_args()
-    logging.basicConfig(format="%(asctime)s  %(message)s", datefmt="%X")
+    logging.basicConfig(format="%(asctime)s  %(message)s", datefmt="%X", force=True)
     logging.getLogger("beam_sponge").setLevel(logging.INFO)
 
     # A private service gets two slots, as the VM on AWS has. Your own flags override these.
     defaults = ["--streaming", "--sponge_slots=2", "--warm_functions=8", "--max_dollars_per_hour=2"]
-    start = time.time()
+    defaults += ["--default_sdk_harness_log_level=WARNING"]
+    defaults += ['--sdk_harness_log_level_overrides={"orders": "INFO"}']
+    start = WINDOW_SECONDS * math.ceil(time.time() / WINDOW_SECONDS)
     schedule = Schedule(start + args.calm, start + args.calm + args.burst)
     with beam.Pipeline(options=PipelineOptions([*defaults, *beam_args])) as pipeline:
         (
