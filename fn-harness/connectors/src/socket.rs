@@ -15,6 +15,7 @@ use sponge_rows::{Frame, Permanent, Place};
 use sponge_sql::parse_schema;
 
 use crate::records::{Intake, Records, Spelling, read_json};
+use crate::start::now;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TURN_BYTES: u64 = 1 << 20;
@@ -132,7 +133,7 @@ impl Source for Socket {
         let turn = &open.insert(connection).turn;
         let numbered = (committed + 1..).zip(turn.lines());
         let lines = Vec::from_iter(numbered.filter(|(_, line)| !self.is_json || !line.trim_ascii().is_empty()));
-        let (now, count, read) = (chrono::Utc::now().timestamp_millis(), lines.len(), committed + turn.lines().count());
+        let (now, count, read) = (now(), lines.len(), committed + turn.lines().count());
         self.intake.take(&mut Lines { socket: self, lines, now }, 0..count, now, context)?;
         Ok(if turn.is_last { Vec::new() } else { vec![Residual { watermark: now, ..Residual::new(&read, 0.0)? }] })
     }

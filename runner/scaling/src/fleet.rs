@@ -197,7 +197,7 @@ impl Fleet {
     }
 
     fn starting(&self) -> usize {
-        self.open.iter().filter(|invocation| invocation.is_starting()).count()
+        self.count(|phase| matches!(phase, Phase::Starting(_)))
     }
 
     /// Gets or releases functions, so that `target` work and `warm` stay warm, with at most `most` open.
