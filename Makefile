@@ -36,9 +36,9 @@ ENGINE := progress state operator operators exchange worker coordinator
 .PHONY: build demo test lint test-rust test-engine simulation test-python test-newest test-java test-go test-aws \
 	test-nexmark conformance conformance-python conformance-newest conformance-java conformance-go \
 	conformance-workers wheel package-test deploy-test chaos fuzz bench bench-batch bench-scale bench-paths bench-native \
-	bench-schedule bench-order bench-trickle bench-data-plane bench-baseline bench-baseline-batch \
+	bench-tpch bench-schedule bench-order bench-trickle bench-data-plane bench-baseline bench-baseline-batch \
 	bench-baseline-nexmark burst nexmark nexmark-peers dev-build bench-build bench-build-all venv setup \
-	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-kinesis setup-newest
+	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-kinesis setup-newest setup-tpch
 
 build:
 	$(CARGO) build --locked --release --all-features --bin beam-sponge
@@ -152,18 +152,28 @@ chaos: venv dev-build $(WEED)
 fuzz: dev-build
 	CARGO_TARGET_DIR=$(TARGET) tests/fuzz/run $(FUZZ)
 
-bench: bench-batch bench-scale bench-paths bench-native bench-schedule bench-order bench-trickle bench-data-plane
+bench: bench-batch bench-scale bench-paths bench-native bench-tpch bench-schedule bench-order bench-trickle \
+	bench-data-plane
 
 bench-paths:
 	$(CARGO) bench --locked --workspace --all-features --bench wire --bench grouper --bench size
 
-bench-batch bench-scale bench-native bench-schedule bench-order bench-trickle bench-data-plane bench-baseline-batch \
-	bench-baseline-nexmark nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
+bench-batch bench-scale bench-native bench-tpch bench-schedule bench-order bench-trickle bench-data-plane \
+	bench-baseline-batch bench-baseline-nexmark nexmark-peers: export SPONGE_BIN := $(TARGET)/release/beam-sponge
 
 # For example: make bench-native NATIVE="--parts scale-join --scale 0.1"
 bench-native: setup-nexmark bench-build-all
 	nexmark/java/run setup-peers
 	$(SPONGE_BENCH) native $(NATIVE)
+
+# For example: make bench-tpch TPCH="--scale 0.1 --queries 1 18". Without TPCH it keeps 4 GB in .cache/tpch.
+bench-tpch: setup-tpch bench-build-all
+ifdef TPCH
+	$(SPONGE_BENCH) tpch $(TPCH)
+else
+	$(SPONGE_BENCH) tpch
+	$(SPONGE_BENCH) tpch --scale 10 --memory 2G --repeats 1
+endif
 
 # For example: make bench-schedule SCHEDULE="--parts neighbours fan-out"
 bench-schedule: setup-nexmark bench-build
@@ -251,6 +261,10 @@ setup-burst: setup-nexmark
 setup-nexmark: $(VENV)/installed-burst
 	nexmark/java/run setup
 	nexmark/java/run build
+
+setup-tpch: $(VENV)/installed-burst
+	cargo run --locked --quiet --manifest-path nexmark/tpch-queries/Cargo.toml --target-dir $(CACHE)/tpch/target \
+		-- $(CACHE)/tpch/queries
 
 venv: $(VENV)/installed
 

@@ -134,6 +134,11 @@ class SpongeOptions(PipelineOptions):
             help="Slots of the private service, with an SDK process each. Default: one per core.",
         )
         parser.add_argument(
+            "--sponge_memory",
+            metavar="SIZE",
+            help="The private service's memory for data, such as 2G. Default: half the machine's.",
+        )
+        parser.add_argument(
             "--fresh_workers",
             action="store_true",
             help="Start each SDK process as a new interpreter, never as a fork of this one.",

@@ -77,7 +77,9 @@ class SpongeRunner(notebooks.NotebookRunner):
                 Path(sponge.save_pipeline).write_bytes(saved.SerializeToString())
             credentials = sponge if endpoint else None
             if not endpoint:
-                private = PrivateService(sponge.sponge_slots, local_cloud=sponge.local_cloud)
+                private = PrivateService(
+                    sponge.sponge_slots, memory=sponge.sponge_memory, local_cloud=sponge.local_cloud
+                )
                 resources.callback(private.close)
                 endpoint = private.endpoint
             channel = resources.enter_context(connect(endpoint, credentials))

@@ -22,12 +22,15 @@ class PrivateService:
         slots: int | None = None,
         env: Mapping[str, str] | None = None,
         *,
+        memory: str | None = None,
         local_cloud: bool = False,
     ) -> None:
         command = [find_program(), "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin"]
         command += ["--ui=off", "--log-level=error"]
         if slots is not None:
             command += ["--slots", str(slots)]
+        if memory is not None:
+            command.append(f"--memory={memory}")
         defaults = {"SPONGE_PYTHON": sys.executable}
         if local_cloud:
             command.append("--local-cloud")

@@ -1,0 +1,1 @@
+"""TPC-H through `ReadParquet | Sql`, beside DuckDB and DataFusion."""

@@ -1,0 +1,86 @@
+"""Runs one query on one engine, in a process of its own, and writes its result as Parquet.
+
+Each engine is timed from its first table to its written result. Imports are not timed.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+SPONGE, DUCKDB, DATAFUSION = "sponge", "duckdb", "datafusion"
+DATAFUSION_SORTING = "datafusion-sort-merge"
+SECONDS_FILE, RESULT_PREFIX = "seconds", "result"
+
+
+@dataclass(frozen=True)
+class Task:
+    query: str
+    # The path of each table's file.
+    tables: dict[str, str]
+    memory_bytes: int | None
+    # For the result and the time.
+    folder: str
+
+
+def _sponge(task: Task) -> float:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from beam_sponge import SpongeRunner
+    from beam_sponge.transforms import ReadParquet, Sql, WriteFiles
+
+    flags = [f"--sponge_memory={task.memory_bytes >> 20}M"] if task.memory_bytes else []
+    pipeline = beam.Pipeline(SpongeRunner(), PipelineOptions(flags))
+    started = time.monotonic()
+    tables = {name: pipeline | name >> ReadParquet(path) for name, path in task.tables.items()}
+    tables | Sql(task.query) | WriteFiles(f"{task.folder}/{RESULT_PREFIX}", "parquet")
+    pipeline.run().wait_until_finish()
+    return time.monotonic() - started
+
+
+def _duckdb(task: Task) -> float:
+    import duckdb
+
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": f"{task.folder}/spill",
+    }
+    if task.memory_bytes:
+        settings["memory_limit"] = f"{task.memory_bytes}B"
+    started = time.monotonic()
+    with duckdb.connect(config=settings) as database:
+        for name, path in task.tables.items():
+            database.read_parquet(path).create_view(name)
+        database.sql(task.query).write_parquet(f"{task.folder}/{RESULT_PREFIX}.parquet")
+        return time.monotonic() - started
+
+
+def _datafusion(task: Task, *, hash_joins: bool = True) -> float:
+    import datafusion
+
+    started = time.monotonic()
+    runtime = datafusion.RuntimeEnvBuilder().with_temp_file_path(task.folder)
+    if task.memory_bytes:
+        runtime = runtime.with_fair_spill_pool(task.memory_bytes)
+    settings = {"datafusion.optimizer.prefer_hash_join": str(hash_joins).lower()}
+    session = datafusion.SessionContext(datafusion.SessionConfig(settings), runtime)
+    for name, path in task.tables.items():
+        session.register_parquet(name, path)
+    session.sql(task.query).write_parquet(f"{task.folder}/{RESULT_PREFIX}.parquet")
+    return time.monotonic() - started
+
+
+_ENGINES: dict[str, Callable[[Task], float]] = {
+    SPONGE: _sponge,
+    DUCKDB: _duckdb,
+    DATAFUSION: _datafusion,
+    DATAFUSION_SORTING: lambda task: _datafusion(task, hash_joins=False),
+}
+
+if __name__ == "__main__":
+    _task = Task(**json.loads(sys.argv[2]))
+    Path(_task.folder, SECONDS_FILE).write_text(str(_ENGINES[sys.argv[1]](_task)))
