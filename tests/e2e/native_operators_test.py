@@ -37,7 +37,7 @@ class Everything(typing.NamedTuple):
     money: decimal.Decimal
     instant: Timestamp
     day: datetime.date
-    nothing: typing.Optional[str]  # noqa: UP045 (Beam takes `str | None` for Any.)
+    nothing: typing.Optional[str]  # noqa: UP045 (So that Beam's own coder takes it.)
     numbers: typing.Sequence[typing.Optional[int]]  # noqa: UP045
     sales: typing.Mapping[str, Sale]
 

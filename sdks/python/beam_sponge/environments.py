@@ -16,12 +16,19 @@ from apache_beam.runners.portability import stager
 from apache_beam.transforms import environments
 from apache_beam.transforms.resources import resource_hints_from_options
 
-from beam_sponge import pool
+from beam_sponge import pool, spare
 from beam_sponge.forks import ForkServer
 from beam_sponge.options import SpongeOptions
 from beam_sponge.workspace import Workspace
 
 _URNS = common_urns.environments
+_NATIVE = "sponge:env:native:v1"
+_RUNNERS_OWN = {
+    common_urns.primitives.IMPULSE.urn,
+    common_urns.primitives.FLATTEN.urn,
+    common_urns.primitives.GROUP_BY_KEY.urn,
+    common_urns.composites.RESHUFFLE.urn,
+}
 _STOCK_IMAGE_PREFIX = environments.APACHE_BEAM_DOCKER_IMAGE_PREFIX + "_"
 
 
@@ -57,10 +64,12 @@ def bind(
     Call this before opening any channel, so that workers can be forked; `spreads` may open one.
     """
     everything = list(pipeline.components.environments.values())
-    threaded = [env for env in everything if env.urn == python_urns.EMBEDDED_PYTHON_LOOPBACK]
+    # Beam declares its default environment even if nothing runs there.
+    needed = everything if _runs_sdk_code(pipeline) else []
+    threaded = [env for env in needed if env.urn == python_urns.EMBEDDED_PYTHON_LOOPBACK]
     ours = [
         env
-        for env in everything
+        for env in needed
         if env.urn == _URNS.DEFAULT.urn
         and environments.sdk_base_version_capability() in env.capabilities
     ]
@@ -68,6 +77,7 @@ def bind(
     if ours:
         forks = None
         if local and not options.view_as(SpongeOptions).fresh_workers:
+            spare.discard()
             forks = ForkServer.start()
         if forks:
             resources.callback(forks.close)
@@ -96,6 +106,16 @@ def bind(
         for env in everything:
             _avoid_stock_containers(env)
     return bool(threaded or (ours and local))
+
+
+def _runs_sdk_code(pipeline: runner_api.Pipeline) -> bool:
+    """False only if every step is a native transform's, or one that the runner does alone."""
+    components = pipeline.components
+    native = {id for id, env in components.environments.items() if env.urn == _NATIVE}
+    return not all(
+        step.subtransforms or step.environment_id in native or step.spec.urn in _RUNNERS_OWN
+        for step in components.transforms.values()
+    )
 
 
 def without_secrets(pipeline: runner_api.Pipeline) -> runner_api.Pipeline:

@@ -10,6 +10,12 @@ from pathlib import Path
 import apache_beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
+_LIBRARIES = [
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(apache_beam.__file__),
+    os.path.dirname(__file__),
+]
+
 
 def describe(options: PipelineOptions) -> dict[str, str]:
     """Job options for the functions that have called us, and for the program's own arguments."""
@@ -31,6 +37,8 @@ def describe(options: PipelineOptions) -> dict[str, str]:
 
 def _own_arguments(options: PipelineOptions) -> list[str]:
     """Those that are no pipeline options. The service sees the others, and knows which matter."""
+    if not any(word.startswith("--") for word in sys.argv[1:]):
+        return sys.argv[1:]  # Listing the options is slow.
     given = {**options.get_all_options(drop_default=True), "runner": ""}
     own, words = [], iter(sys.argv[1:])
     for word in words:
@@ -44,9 +52,7 @@ def _own_arguments(options: PipelineOptions) -> list[str]:
 
 def _is_library(file: str) -> bool:
     """Upgrades and debuggers change these frames. A notebook's cells are new files in each run."""
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    folders += [os.path.dirname(apache_beam.__file__), os.path.dirname(__file__)]
-    return not os.path.isfile(file) or any(Path(file).is_relative_to(it) for it in folders)
+    return not os.path.isfile(file) or any(Path(file).is_relative_to(it) for it in _LIBRARIES)
 
 
 def _digest(parts: list[str]) -> str:

@@ -24,12 +24,19 @@ from apache_beam.runners.portability import artifact_service
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 from apache_beam.transforms.environments import Environment
 
-from beam_sponge import environments, hints, notebooks, origin, placeholders  # noqa: F401
+from beam_sponge import (
+    environments,
+    hints,  # noqa: F401
+    notebooks,
+    origin,
+    placeholders,
+    quick_options,
+    spare,
+)
 from beam_sponge.connection import connect, is_loopback
 from beam_sponge.options import SpongeOptions
 from beam_sponge.progress import ProgressLine
 from beam_sponge.result import JobError, SpongeResult
-from beam_sponge.service import PrivateService
 
 _STATE_CACHE_MB = 100
 
@@ -46,6 +53,10 @@ class SpongeRunner(notebooks.NotebookRunner):
     ) -> SpongeResult:
         placeholders.expand_all(pipeline, options)
         options = _job_options(options)
+        with quick_options.replaced(options, view_as=quick_options.cached_views(options)):
+            return self._run(pipeline, options)
+
+    def _run(self, pipeline: runner_api.Pipeline, options: PipelineOptions) -> SpongeResult:
         sponge = options.view_as(SpongeOptions)
         endpoint = options.view_as(PortableOptions).job_endpoint
         if endpoint and sponge.local_cloud:
@@ -75,14 +86,11 @@ class SpongeRunner(notebooks.NotebookRunner):
             if sponge.save_pipeline:
                 saved = environments.without_secrets(pipeline)
                 Path(sponge.save_pipeline).write_bytes(saved.SerializeToString())
-            credentials = sponge if endpoint else None
-            if not endpoint:
-                private = PrivateService(
-                    sponge.sponge_slots, memory=sponge.sponge_memory, local_cloud=sponge.local_cloud
-                )
-                resources.callback(private.close)
-                endpoint = private.endpoint
-            channel = resources.enter_context(connect(endpoint, credentials))
+            if endpoint:
+                channel = resources.enter_context(connect(endpoint, sponge))
+            else:
+                private = resources.enter_context(contextlib.closing(spare.take(sponge)))
+                endpoint, channel = private.endpoint, private.channel
             job_id, outlives_service = _submit(channel, endpoint, pipeline, options)
             batch = not options.view_as(StandardOptions).streaming
             return SpongeResult(
@@ -155,8 +163,11 @@ def _submit(
     )
     try:
         prepared = service.Prepare(request, timeout=portable.job_server_timeout)
-        credentials = options.view_as(SpongeOptions) if portable.job_endpoint else None
-        with connect(portable.artifact_endpoint or endpoint, credentials) as staging:
+        with contextlib.ExitStack() as resources:
+            staging = channel
+            if portable.artifact_endpoint:
+                credentials = options.view_as(SpongeOptions) if portable.job_endpoint else None
+                staging = resources.enter_context(connect(portable.artifact_endpoint, credentials))
             artifact_service.offer_artifacts(
                 artifact_api_grpc.ArtifactStagingServiceStub(staging),
                 artifact_service.ArtifactRetrievalService(

@@ -57,7 +57,10 @@ class PrivateService:
                 f"{line}".strip()
             )
         self.endpoint = line.removeprefix(_READY).strip()
-        threading.Thread(target=_relay, args=(output,), name="sponge-output", daemon=True).start()
+        self._relay = threading.Thread(
+            target=_relay, args=(output,), name="sponge-output", daemon=True
+        )
+        self._relay.start()
 
     def is_running(self) -> bool:
         return self._process.poll() is None
@@ -65,13 +68,21 @@ class PrivateService:
     def close(self) -> None:
         """Stops the service, which ends its jobs and keeps only what a rerun needs."""
         self._process.terminate()
-        try:
-            self._process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        # Waiting with a time-out would poll, and so be late.
+        deadline = threading.Timer(_STOP_SECONDS, self._process.kill)
+        deadline.daemon = True
+        with contextlib.suppress(RuntimeError):  # No thread can start while the interpreter exits.
+            deadline.start()
+        self._process.wait()
+        deadline.cancel()
+        if deadline.is_alive():
+            deadline.join()
         assert self._process.stdin is not None
         self._process.stdin.close()
+
+    def await_output(self) -> None:
+        """Waits for the thread that relays the output of a closed service that has run no job."""
+        self._relay.join()
 
 
 def _relay(output: IO[str]) -> None:

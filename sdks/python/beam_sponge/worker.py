@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
+from beam_sponge import decimals
+
 # Warnings that Beam's harness gives at every start, though nothing is wrong.
 _ROUTINE_WARNINGS = ("No session file found", "No semi_persistent_directory", "Discarding ")
 
@@ -66,6 +68,7 @@ def _prepare_process() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("apache_beam.runners.worker.sdk_worker_main").addFilter(_is_news)
     logging.getLogger("apache_beam.options.pipeline_options").addFilter(_is_news)
+    decimals.silence_warning()
 
 
 def _is_news(record: logging.LogRecord) -> bool:

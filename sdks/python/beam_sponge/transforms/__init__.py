@@ -25,6 +25,7 @@ from beam_sponge.transforms.operators import (
     Split,
     Sql,
 )
+from beam_sponge.transforms.rows import ToRows
 
 __all__ = [
     "Aggregate",
@@ -45,6 +46,7 @@ __all__ = [
     "Sort",
     "Split",
     "Sql",
+    "ToRows",
     "WriteFiles",
     "WriteKafka",
     "WriteKinesis",

@@ -7,7 +7,8 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_sponge.transforms.event_times import call_with_times
-from beam_sponge.transforms.expansion import ExpansionService, encode_as_rows
+from beam_sponge.transforms.expansion import service_of
+from beam_sponge.transforms.rows import as_rows
 
 BatchFn = Callable[[pa.RecordBatch], pa.RecordBatch | pa.Table]
 
@@ -30,9 +31,8 @@ class MapBatches(beam.PTransform):
         return f"MapBatches({getattr(self._fn, '__name__', 'fn')})"
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        encode_as_rows(rows)
-        service = ExpansionService(rows.pipeline.options)
-        streams = rows | "ToArrow" >> service.transform("to_arrow")
+        service = service_of(rows.pipeline)
+        streams = as_rows(rows) | "ToArrow" >> service.transform("to_arrow")
         schema = self._schema or self._learn_schema(
             _read(service.annotations["sponge:empty_batch"])
         )

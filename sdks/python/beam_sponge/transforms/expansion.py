@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -14,24 +14,27 @@ from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_expansion_api_pb2 as expansion_api
 from apache_beam.portability.api import beam_expansion_api_pb2_grpc as expansion_api_grpc
 from apache_beam.transforms.external import ExplicitSchemaTransformPayloadBuilder
-from apache_beam.typehints import native_type_compatibility
+from google.protobuf.struct_pb2 import Struct
 
+from beam_sponge import decimals, quick_options, spare
 from beam_sponge.connection import connect
 from beam_sponge.options import SpongeOptions
 from beam_sponge.placeholders import Replaceable
-from beam_sponge.program import find_program
-from beam_sponge.service import PrivateService
 from beam_sponge.transforms.field_names import rename_fields
+from beam_sponge.transforms.rows import as_rows
+
+decimals.silence_warning()
 
 
 class ExpansionService:
-    """The service at the ``--job_endpoint`` of `options`, or else a private one for each call.
+    """The service at the ``--job_endpoint`` of `options`, or else a private one.
 
     Beam's own ``ReadFromKafka`` and ``WriteToKafka`` take it as their ``expansion_service``.
     """
 
     def __init__(self, options: PipelineOptions | None = None) -> None:
-        self._options = options or PipelineOptions([])
+        self.view_as = quick_options.cached_views(options or PipelineOptions([]))
+        self._offered: Any = None
         # Those of the transform that it has last expanded.
         self.annotations: Mapping[str, bytes] = {}
 
@@ -48,26 +51,36 @@ class ExpansionService:
 
     def transform(self, name: str, **settings: Any) -> beam.PTransform:
         identifier = f"beam:schematransform:sponge:{name}:v1"
-        has_endpoint = self._options.view_as(PortableOptions).job_endpoint
-        offered = _discover(self) if has_endpoint else _offered_by(find_program())
-        if identifier not in offered.schema_transform_configs:
-            raise RuntimeError(offered.error or f"The service has no transform {identifier}.")
-        schema = offered.schema_transform_configs[identifier].config_schema
+        if self._offered is None:
+            request = expansion_api.DiscoverSchemaTransformRequest()
+            self._offered = self.DiscoverSchemaTransform(request)
+        if identifier not in self._offered.schema_transform_configs:
+            raise RuntimeError(self._offered.error or f"The service has no transform {identifier}.")
+        schema = self._offered.schema_transform_configs[identifier].config_schema
         for field in schema.fields:
             value = settings.get(field.name)
             if field.type.HasField("array_type") and value is not None:
                 settings[field.name] = [value] if isinstance(value, str) else list(value)
-        payload = ExplicitSchemaTransformPayloadBuilder(identifier, schema, **settings)
-        return Replaceable(common_urns.schematransform_based_expand.urn, payload, self)
+        # An older service does not know a newer setting, which is no matter while that is unset.
+        given = {name: value for name, value in settings.items() if value is not None}
+        payload = ExplicitSchemaTransformPayloadBuilder(identifier, schema, **given)
+        return _External(common_urns.schematransform_based_expand.urn, payload, self)
+
+    def expansion_options(self) -> Struct:
+        """The only pipeline option that the service reads when it expands a transform."""
+        options = Struct()
+        options["beam:option:deterministic:v1"] = self.view_as(SpongeOptions).deterministic
+        return options
 
     @contextlib.contextmanager
     def _stub(self) -> Iterator[Any]:
-        endpoint = self._options.view_as(PortableOptions).job_endpoint
-        credentials = self._options.view_as(SpongeOptions) if endpoint else None
+        sponge = self.view_as(SpongeOptions)
         with contextlib.ExitStack() as resources:
-            if not endpoint:
-                endpoint = resources.enter_context(contextlib.closing(PrivateService())).endpoint
-            channel = resources.enter_context(connect(endpoint, credentials))
+            if endpoint := self.view_as(PortableOptions).job_endpoint:
+                channel = resources.enter_context(connect(endpoint, sponge))
+            else:
+                private = resources.enter_context(spare.borrowed(sponge))
+                endpoint, channel = private.endpoint, private.channel
             try:
                 yield expansion_api_grpc.ExpansionServiceStub(channel)
             except grpc.RpcError as error:
@@ -76,14 +89,19 @@ class ExpansionService:
                 ) from None
 
 
-def _discover(service: ExpansionService) -> Any:
-    return service.DiscoverSchemaTransform(expansion_api.DiscoverSchemaTransformRequest())
+_services: weakref.WeakKeyDictionary[beam.Pipeline, ExpansionService] = weakref.WeakKeyDictionary()
 
 
-@functools.cache
-def _offered_by(_program: str) -> Any:
-    """Saves starting a private service twice for each transform."""
-    return _discover(ExpansionService())
+def service_of(pipeline: beam.Pipeline) -> ExpansionService:
+    """The same for all transforms of a pipeline, so that it is asked only once what it offers."""
+    if pipeline not in _services:
+        _services[pipeline] = ExpansionService(pipeline.options)
+    return _services[pipeline]
+
+
+class _External(Replaceable):
+    def default_type_hints(self) -> None:
+        """The service checks the types, and Beam would be slow to find that there are none."""
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -95,19 +113,26 @@ class Native(beam.PTransform):
     def __post_init__(self) -> None:
         super().__init__()
 
+    def default_type_hints(self) -> None:
+        """The service checks the types."""
+
     def expand(self, inputs: Any) -> Any:
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         # The service may have another working directory.
         if "path" in settings and "://" not in (path := os.fspath(settings["path"])):
             settings["path"] = os.path.join(os.getcwd(), os.path.expanduser(path))
         _, tagged = self._extract_input_pvalues(inputs)
-        for rows in tagged.values():
-            encode_as_rows(rows)
-        service = ExpansionService(next(iter(tagged.values()), inputs).pipeline.options)
-        return inputs | "Native" >> service.transform(self.NAME, **settings)
+        pipeline = next(iter(tagged.values()), inputs).pipeline
+        service, rows = service_of(pipeline), _all_as_rows(inputs)
+        with quick_options.replaced(
+            pipeline.options, view_as=service.view_as, to_runner_api=service.expansion_options
+        ):
+            return rows | "Native" >> service.transform(self.NAME, **settings)
 
 
-def encode_as_rows(rows: beam.PCollection) -> None:
-    """Beam pickles a named tuple, unless it is told otherwise."""
-    if native_type_compatibility.match_is_named_tuple(rows.element_type):
-        beam.coders.registry.register_coder(rows.element_type, beam.coders.RowCoder)
+def _all_as_rows(inputs: Any) -> Any:
+    if isinstance(inputs, dict):
+        return {tag: as_rows(each, f"ToRows({tag})") for tag, each in inputs.items()}
+    if isinstance(inputs, list | tuple):
+        return tuple(as_rows(each, f"ToRows({tag})") for tag, each in enumerate(inputs))
+    return as_rows(inputs) if isinstance(inputs, beam.PCollection) else inputs

@@ -17,11 +17,11 @@ def rename_fields(components: beam_runner_api_pb2.Components) -> None:
     for coder in components.coders.values():
         if coder.spec.urn == common_urns.coders.ROW.urn:
             schema = schema_pb2.Schema.FromString(coder.spec.payload)
-            if _rename_in_schema(schema):
+            if rename_in_schema(schema):
                 coder.spec.payload = schema.SerializeToString()
 
 
-def _rename_in_schema(schema: schema_pb2.Schema) -> bool:
+def rename_in_schema(schema: schema_pb2.Schema) -> bool:
     """Returns whether anything has changed."""
     taken = {field.name for field in schema.fields}
     has_changed = False
@@ -47,7 +47,7 @@ def _rename_in_schema(schema: schema_pb2.Schema) -> bool:
 def _rename_in_type(kind: schema_pb2.FieldType) -> bool:
     match kind.WhichOneof("type_info"):
         case "row_type":
-            return _rename_in_schema(kind.row_type.schema)
+            return rename_in_schema(kind.row_type.schema)
         case "array_type":
             return _rename_in_type(kind.array_type.element_type)
         case "iterable_type":
