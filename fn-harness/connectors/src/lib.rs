@@ -18,6 +18,7 @@ pub fn register(catalog: &mut Catalog) {
     catalog.add::<files::ReadCsv>("read_csv", &[], output);
     catalog.add::<files::ReadJson>("read_json", &[], output);
     catalog.add::<files::ReadParquet>("read_parquet", &[], output);
+    catalog.add_table::<files::ReadParquet>("read_parquet");
     catalog.add::<files::WriteFiles>("write_files", input, output);
     catalog.add::<kafka::ReadKafka>("read_kafka", &[], output);
     catalog.add::<kafka::WriteKafka>("write_kafka", input, &[]);

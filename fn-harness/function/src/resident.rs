@@ -14,6 +14,7 @@ use sponge_plan::{Environment, Function, Plan};
 use sponge_proto::function::Setup;
 use sponge_proto::pipeline::ArtifactFilePayload;
 use sponge_sdk_host::{Bundle, Event, Executor, Host, HostConfig, boot};
+use sponge_state::{Memory, Space};
 use tempfile::TempDir;
 
 use crate::serving::SILENCE;
@@ -22,6 +23,8 @@ use crate::serving::SILENCE;
 const MOST_RESIDENTS: usize = 3;
 /// With this much free disk, none has to make room.
 const AMPLE_BYTES: u64 = 4 << 30;
+/// The budget of native transforms. A function has no other data of its own.
+const MEMORY_BYTES: usize = 512 << 20;
 
 /// One environment of one job.
 pub(crate) struct Resident {
@@ -104,6 +107,7 @@ impl Resident {
             slots: 1,
             start_timeout: Duration::from_millis(setup.start_timeout_millis),
             directory: directory.path().into(),
+            space: Space::new(Memory::new(MEMORY_BYTES), directory.path())?,
             log: Arc::new(move |entry| {
                 if let Some(link) = &*logs.lock() {
                     link.send(0, Body::Log(Box::new(entry)));

@@ -14,8 +14,9 @@ use sponge_rows::pack::{binary, read_ipc, write_ipc};
 
 use crate::catalog::{Catalog, Transform};
 use crate::config;
-use crate::graph::{Form, Graph, Outputs};
+use crate::graph::Graph;
 use crate::step::{OUTPUT, each};
+use crate::stream::{Form, Outputs};
 
 /// The annotation that holds a stream with no rows.
 const EMPTY_BATCH: &str = "sponge:empty_batch";

@@ -3,6 +3,8 @@
 //! The payload of each step is the [`Recipe`] of its whole transform. A worker expands that again and takes the step
 //! out, so what was checked at expansion is what runs.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, Utc};
 use prost::Message;
@@ -11,16 +13,20 @@ use sponge_proto::pipeline as pb;
 
 use crate::catalog::Catalog;
 use crate::clock::{Dependencies, with_clock};
-use crate::graph::{Graph, Outputs, Part};
+use crate::graph::{Graph, Part};
 use crate::recipe::{RECIPE_VERSION, Recipe};
 use crate::settings;
+use crate::stream::Outputs;
 use crate::threads::with_deep_stack;
 
 const SCHEMA_TRANSFORM: &str = "beam:expansion:payload:schematransform:v1";
 const DETERMINISTIC: &str = "beam:option:deterministic:v1";
 
-fn build(catalog: &Catalog, recipe: &Recipe, graph: &mut Graph<'_>) -> Result<(Outputs, Dependencies)> {
+pub(crate) fn build(catalog: &Catalog, recipe: &Recipe, graph: &mut Graph<'_>) -> Result<(Outputs, Dependencies)> {
     let build = catalog.builder(&recipe.identifier)?;
+    for member in &recipe.members {
+        graph.tables.extend(catalog.table(member)?.map(|table| (member.output.clone(), table)));
+    }
     let time = recipe.fixed_time.and_then(DateTime::from_timestamp_micros);
     let (outputs, dependencies) = with_clock(time, || build(&recipe.config, graph));
     Ok((outputs?, dependencies))
@@ -47,7 +53,7 @@ fn try_expand(catalog: &Catalog, request: ExpansionRequest) -> Result<ExpansionR
     let mut recipe = Recipe {
         version: RECIPE_VERSION,
         config: settings::to_json(&schema.unwrap_or_default(), &row).context("its configuration")?,
-        inputs: inputs_of(&transform, &components)?,
+        inputs: inputs_of(&transform.inputs, &components)?,
         identifier,
         is_deterministic: request.pipeline_options.is_some_and(|options| {
             let given = options.fields.get(DETERMINISTIC);
@@ -78,9 +84,10 @@ fn try_expand(catalog: &Catalog, request: ExpansionRequest) -> Result<ExpansionR
     })
 }
 
-fn inputs_of(transform: &pb::PTransform, all: &pb::Components) -> Result<pb::Components> {
+/// `inputs` has the id of each collection, by its tag.
+pub(crate) fn inputs_of(inputs: &BTreeMap<String, String>, all: &pb::Components) -> Result<pb::Components> {
     let mut kept = pb::Components::default();
-    for (tag, id) in &transform.inputs {
+    for (tag, id) in inputs {
         let collection = all.pcollections.get(id).with_context(|| format!("PCollection {id:?} is missing"))?;
         let windowing = &collection.windowing_strategy_id;
         let strategy = all.windowing_strategies.get(windowing).with_context(|| format!("{windowing:?} is missing"))?;
@@ -96,12 +103,11 @@ fn inputs_of(transform: &pb::PTransform, all: &pb::Components) -> Result<pb::Com
     Ok(kept)
 }
 
-/// The step that a payload names.
-pub(crate) fn rebuild(catalog: &Catalog, payload: &[u8]) -> Result<Part> {
-    let recipe = Recipe::decode(payload)?;
+/// The steps of the transform that has this `recipe`, by their names.
+pub(crate) fn rebuild(catalog: &Catalog, recipe: &Recipe) -> Result<BTreeMap<String, Part>> {
     ensure!(recipe.version == RECIPE_VERSION, "another release of Sponge has expanded it");
     let transform = pb::PTransform::default();
     let mut graph = Graph::new(recipe.clone(), "", &transform, recipe.inputs.clone());
-    build(catalog, &recipe, &mut graph)?;
-    graph.take(&recipe.step).with_context(|| format!("it has no step {:?}", recipe.step))
+    build(catalog, recipe, &mut graph)?;
+    Ok(graph.into_parts())
 }

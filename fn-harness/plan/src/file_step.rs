@@ -18,6 +18,8 @@ struct Recipe {
     memo: Option<Bytes>,
     #[prost(string, tag = "6")]
     step: String,
+    #[prost(string, optional, tag = "10")]
+    path: Option<String>,
 }
 
 /// A step of a native reader of files, or of `WriteFiles`.
@@ -46,7 +48,7 @@ impl FileStep {
         let writes = recipe.identifier == WRITE_FILES;
         Some(Self {
             name: recipe.step,
-            path: config["path"].as_str()?.into(),
+            path: recipe.path.or_else(|| config["path"].as_str().map(Into::into))?,
             format: config["format"].as_str().filter(|_| writes).map(Into::into),
             sink_id: recipe.memo.filter(|_| writes),
         })

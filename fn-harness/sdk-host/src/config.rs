@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_proto::fn_api::LogEntry;
+use sponge_state::Space;
 
 /// Receives what SDK workers log.
 pub type LogSink = Arc<dyn Fn(LogEntry) + Send + Sync>;
@@ -21,6 +22,8 @@ pub struct HostConfig {
     pub start_timeout: Duration,
     /// A folder for the workers' files.
     pub directory: PathBuf,
+    /// The memory and the disk that native transforms share with the engine.
+    pub space: Arc<Space>,
     /// Where their logs go.
     pub log: LogSink,
 }

@@ -38,7 +38,7 @@ impl Host {
         let (mut executors, mut needed) = (Vec::new(), Vec::new());
         for (id, environment) in plan.environments.iter().enumerate() {
             if environment.is_native() {
-                executors.push(vec![native::executor(shared.config.slots)]);
+                executors.push(vec![native::executor(shared.config.slots, shared.config.space.clone())]);
                 continue;
             }
             let slots = slots(&shared, id);

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use sponge_state::Space;
 use tokio::sync::mpsc;
 
 use crate::{Bundle, BundleError, Event, Executor, Session};
@@ -10,7 +11,7 @@ use crate::{Bundle, BundleError, Event, Executor, Session};
 pub const NO_NATIVE: &str = "This program was built without the feature `native`; `make build` includes it.";
 
 /// Makes an executor for so many slots.
-type Factory = fn(usize) -> Arc<dyn Executor>;
+type Factory = fn(usize, Arc<Space>) -> Arc<dyn Executor>;
 
 static FACTORY: OnceLock<Factory> = OnceLock::new();
 
@@ -19,8 +20,8 @@ pub fn provide_native(factory: Factory) {
     FACTORY.get_or_init(|| factory);
 }
 
-pub(crate) fn executor(slots: usize) -> Arc<dyn Executor> {
-    FACTORY.get().map_or_else(|| Arc::new(Missing) as _, |factory| factory(slots))
+pub(crate) fn executor(slots: usize, space: Arc<Space>) -> Arc<dyn Executor> {
+    FACTORY.get().map_or_else(|| Arc::new(Missing) as _, |factory| factory(slots, space))
 }
 
 struct Missing;

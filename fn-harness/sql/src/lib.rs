@@ -3,6 +3,7 @@
 //! A query is planned once, at expansion, and spread over steps. The operators in `ordered` see the rows of each group
 //! in order of time. Sources and sinks use a [`Scope`] to compile the expressions in their settings.
 
+mod batch;
 mod branch;
 mod combine;
 mod exprs;
@@ -19,6 +20,7 @@ mod transforms;
 use sponge_native::{Catalog, OUTPUT};
 use sponge_rows::Permanent;
 
+pub use batch::merge;
 pub use exprs::{Exprs, Scope};
 use grouping::{Grouping, Groups};
 pub use ordered::behind_barrier;
@@ -33,6 +35,7 @@ pub fn register(catalog: &mut Catalog) {
     catalog.add::<transforms::Sql>("sql", input, output);
     catalog.add::<transforms::Functor>("functor", input, output);
     catalog.add::<transforms::Split>("split", input, &[]);
+    catalog.add_unlisted::<batch::Query>(batch::QUERY);
     catalog.add::<ordered::Aggregate>("aggregate", input, output);
     catalog.add::<ordered::Sort>("sort", input, output);
     catalog.add::<ordered::Punctor>("punctor", input, output);

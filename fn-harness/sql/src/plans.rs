@@ -21,6 +21,10 @@ use super::{Grouping, Rowwise, Scope, query};
 const TABLE: &str = "input";
 
 pub(super) fn parse_query(text: &str, tables: &Outputs) -> Result<LogicalPlan> {
+    optimize(&query_as_written(text, tables)?)
+}
+
+pub(super) fn query_as_written(text: &str, tables: &Outputs) -> Result<LogicalPlan> {
     let session = SessionContext::new_with_state(new_session());
     for (name, table) in tables {
         session
@@ -29,7 +33,7 @@ pub(super) fn parse_query(text: &str, tables: &Outputs) -> Result<LogicalPlan> {
     let plan = sponge_native::wait(session.state().create_logical_plan(text))?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).context("it must be a query")?;
-    optimize(&plan)
+    Ok(plan)
 }
 
 fn optimize(plan: &LogicalPlan) -> Result<LogicalPlan> {
@@ -51,7 +55,7 @@ pub fn parse_schema(columns: &str) -> Result<SchemaRef> {
     }
 }
 
-fn scan(name: &str, schema: Schema) -> Result<LogicalPlanBuilder> {
+pub(super) fn scan(name: &str, schema: Schema) -> Result<LogicalPlanBuilder> {
     Ok(LogicalPlanBuilder::scan(
         TableReference::bare(name),
         provider_as_source(Arc::new(EmptyTable::new(schema.into()))),
@@ -64,14 +68,19 @@ pub(crate) struct Aggregation(LogicalPlan);
 
 impl Aggregation {
     pub fn new(schema: &Schema, keys: &[String], select: &[String]) -> Result<Self> {
-        let scope = Scope::of_tables(&[(TABLE, &with_event_time(schema))])?;
+        let plan = Self::as_written(TABLE, with_event_time(schema), keys, select)?;
+        Ok(Self(correct_plan(SESSION.analyzer().execute_and_check(plan, SESSION.config_options(), |_, _| {})?)?))
+    }
+
+    /// Its plan over the `table` with this `schema`.
+    pub fn as_written(table: &str, schema: Schema, keys: &[String], select: &[String]) -> Result<LogicalPlan> {
+        let scope = Scope::of_tables(&[(table, &schema)])?;
         let (keys, select) = (scope.parse_all(keys)?, scope.parse_all(select)?);
         let aggregates = find_aggregate_exprs(&select);
         ensure!(!aggregates.is_empty(), "it selects no aggregate, such as `count(*) AS n`");
-        let grouped = scan(TABLE, with_event_time(schema))?.aggregate(keys.clone(), aggregates)?;
+        let grouped = scan(table, schema)?.aggregate(keys.clone(), aggregates)?;
         let keys = Vec::from_iter(grouped.schema().columns().into_iter().take(keys.len()).map(Expr::Column));
-        let plan = grouped.project(keys.into_iter().chain(select))?.build()?;
-        Ok(Self(correct_plan(SESSION.analyzer().execute_and_check(plan, SESSION.config_options(), |_, _| {})?)?))
+        Ok(grouped.project(keys.into_iter().chain(select))?.build()?)
     }
 
     /// Aggregates each window of `input`.
@@ -96,6 +105,17 @@ pub(crate) fn join_windows(
     (keys, filter): ([Vec<String>; 2], Option<&str>),
     select: &[String],
 ) -> Result<Stream> {
+    let plan = join_as_written([&left, &right], kind, (keys, filter), select)?;
+    query::build(graph, optimize(&plan)?, &vec![("left".into(), left), ("right".into(), right)])
+}
+
+/// The plan of a join of the tables `left` and `right`.
+pub(super) fn join_as_written(
+    [left, right]: [&Stream; 2],
+    kind: &str,
+    (keys, filter): ([Vec<String>; 2], Option<&str>),
+    select: &[String],
+) -> Result<LogicalPlan> {
     let kind = match kind {
         "inner" => JoinType::Inner,
         "left" => JoinType::Left,
@@ -106,7 +126,7 @@ pub(crate) fn join_windows(
     let scope = Scope::of_tables(&[("left", left.schema()), ("right", right.schema())])?;
     let keys_of = |name, input: &Stream, keys| Scope::of_tables(&[(name, input.schema())])?.parse_all(keys);
     let equal =
-        keys_of("left", &left, &keys[0])?.into_iter().zip(keys_of("right", &right, &keys[1])?).map(|(a, b)| a.eq(b));
+        keys_of("left", left, &keys[0])?.into_iter().zip(keys_of("right", right, &keys[1])?).map(|(a, b)| a.eq(b));
     let conditions = Vec::from_iter(equal.chain(filter.map(|text| scope.parse(text)).transpose()?));
     ensure!(!conditions.is_empty(), "it needs keys or a filter");
     let other = scan("right", right.schema().as_ref().clone())?.build()?;
@@ -115,6 +135,5 @@ pub(crate) fn join_windows(
         Expr::Column(Column { name, .. }) => expr.clone().alias(name),
         _ => expr,
     };
-    let plan = joined.project(scope.parse_all(select)?.into_iter().map(unqualified))?.build()?;
-    query::build(graph, optimize(&plan)?, &vec![("left".into(), left), ("right".into(), right)])
+    Ok(joined.project(scope.parse_all(select)?.into_iter().map(unqualified))?.build()?)
 }

@@ -31,19 +31,21 @@ async fn main() -> Result<()> {
     let job = PrepareJobRequest::decode(&*std::fs::read(&path).with_context(|| format!("cannot read {path}"))?)?;
     let plan = sponge_dag::plan(&job.pipeline.unwrap_or_default(), false)?;
     let (directory, slots) = (tempfile::tempdir()?, std::thread::available_parallelism()?.get());
+    let space = Space::new(Memory::new(MEMORY_BYTES), directory.path())?;
     let config = || HostConfig {
         job_id: "ceiling".into(),
         options: job.pipeline_options.clone().unwrap_or_default(),
         slots,
         start_timeout: START_TIMEOUT,
         directory: directory.path().into(),
+        space: space.clone(),
         log: Arc::new(drop),
     };
 
     let (host, tape) = (Host::start(&plan, config()).await?, Arc::new(Tape::new(&plan)));
     let record = |executors: Vec<_>| executors.into_iter().map(|inner| Recorder::around(inner, &tape)).collect();
     let executors = host.executors().into_iter().map(record).collect();
-    let space = Space::new(Memory::new(MEMORY_BYTES), directory.path())?;
+
     let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
     let local = Job::local(plan, Settings::for_slots(slots), executors, space);
     sponge_coordinator::run(Job { warn: Arc::new(|text| eprintln!("{text}")), ..local }).await?;

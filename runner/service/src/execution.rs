@@ -104,6 +104,7 @@ impl Execution {
             slots: options.settings.slots,
             start_timeout: options.start_timeout,
             directory,
+            space: space.clone(),
             log: Arc::new(logs_of(&job)),
         };
         let host = Host::start(&plan, config).await;

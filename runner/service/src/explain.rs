@@ -9,6 +9,7 @@ use prost::Message;
 use sponge_proto::pipeline::Pipeline;
 use sponge_proto::urns::requirement;
 
+use crate::planning::merge_queries;
 use crate::profile_name::ProfileName;
 use crate::profiles::{ProfileArgs, Remark};
 use crate::text::printable;
@@ -51,6 +52,9 @@ pub fn explain(args: ExplainArgs) -> Result<()> {
     pipeline.requirements.extend(args.deterministic.then(|| requirement::DETERMINISTIC.into()));
     pipeline.requirements.extend(args.offload_bounded.then(|| requirement::BOUNDED_OFFLOAD.into()));
     let mut text = String::new();
+    for line in merge_queries(&mut pipeline, None)? {
+        text += &format!("// {}\n", printable(&line));
+    }
     for remark in args.profiles.open(None).advise(&args.plan_profile, &mut pipeline) {
         match remark {
             Remark::Change(change) => text += &format!("// {}\n", printable(&change)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sponge_plan::{Plan, Renames, Task, TaskName};
+use sponge_proto::pipeline::Pipeline;
 use sponge_store::{Identity, Manifest, PartitionState, Store, StoreError, TaskState};
 use tokio_util::sync::DropGuard;
 use tonic::Status;
@@ -50,6 +51,12 @@ pub fn status(error: StoreError) -> Status {
 fn incompatible(faults: &[String]) -> Status {
     let faults = faults.join("\n");
     Status::failed_precondition(shorten(format!("The pipeline cannot take over the earlier one's state.\n{faults}")))
+}
+
+/// The parts of a `savepoint_path`, if it is well formed.
+fn kind_and_name(path: &str) -> Option<(&str, &str)> {
+    path.split_once('/')
+        .filter(|(kind, name)| [SAVEPOINTS, JOBS].contains(kind) && !name.is_empty() && !name.contains('/'))
 }
 
 pub fn state_handle_of(job: &Job) -> Result<&StateHandle, Status> {
@@ -109,8 +116,7 @@ impl Predecessor {
         plan: &Plan,
         renames: &Renames,
     ) -> Result<Self, Status> {
-        let is_name = |name: &str| !name.is_empty() && !name.contains('/');
-        let Some((kind @ (SAVEPOINTS | JOBS), name)) = path.split_once('/').filter(|(_, name)| is_name(name)) else {
+        let Some((kind, name)) = kind_and_name(path) else {
             let wanted = format!("The option savepoint_path takes {SAVEPOINTS}/NAME or {JOBS}/ID, not {path:?}.");
             return Err(Status::invalid_argument(shorten(wanted)));
         };
@@ -126,6 +132,12 @@ impl Predecessor {
             return Err(Status::failed_precondition(cause));
         }
         found.translate(manifest).map(|_| found)
+    }
+
+    /// The pipeline of the job or the savepoint at `path`, if there is one.
+    pub async fn stored_pipeline(store: &JobStore, path: &str) -> Option<Pipeline> {
+        kind_and_name(path)?;
+        Some(Record::read(&store.objects.folder(path)).await.ok()?.pipeline)
     }
 
     /// The run of the same stream that is in `folder`.

@@ -138,7 +138,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Cli::LocalCloud(args) => on_all_cores(local_cloud::local_cloud(args)),
         // SAFETY: no thread has been started.
         Cli::Function => unsafe { sponge_function::run(build_name::BUILD) },
-        Cli::Explain(args) => explain::explain(args),
+        Cli::Explain(args) => on_all_cores(async { explain::explain(args) }),
         Cli::Boot(args) => {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(boot::boot(args))
         }

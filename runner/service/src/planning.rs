@@ -2,9 +2,26 @@
 
 use sponge_dag::PlanError;
 use sponge_plan::Plan;
+use sponge_proto::pipeline::Pipeline;
+use sponge_proto::urns::requirement::DETERMINISTIC;
 use tonic::Status;
 
+#[cfg(feature = "native")]
+use crate::native;
 use crate::submission::Submission;
+
+#[cfg(not(feature = "native"))]
+mod native {
+    use super::Pipeline;
+
+    pub fn merge_queries(_: &mut Pipeline) -> anyhow::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    pub fn is_merged(_: &Pipeline) -> bool {
+        false
+    }
+}
 
 /// A status travels in a header, and clients refuse more than 8 KiB of those.
 const STATUS_BYTES: usize = 4000;
@@ -22,6 +39,23 @@ pub async fn plan(submission: Submission, offload: bool) -> Result<(Submission, 
             }
         },
     )
+}
+
+/// Gives neighbouring native queries of a batch one plan, and says what has become of each. This may block.
+///
+/// A job that takes over the state of an `earlier` one needs the same steps as that had.
+pub fn merge_queries(pipeline: &mut Pipeline, earlier: Option<&Pipeline>) -> anyhow::Result<Vec<String>> {
+    let is_deterministic = pipeline.requirements.iter().any(|urn| urn == DETERMINISTIC);
+    if is_deterministic || earlier.is_some_and(|earlier| !native::is_merged(earlier)) {
+        return Ok(Vec::new());
+    }
+    native::merge_queries(pipeline)
+}
+
+pub async fn with_merged_queries(mut submission: Submission, earlier: Option<Pipeline>) -> Result<Submission, Status> {
+    let merging = move || merge_queries(&mut submission.pipeline, earlier.as_ref()).map(|_| submission);
+    let merged = tokio::task::spawn_blocking(merging).await.unwrap_or_else(|panic| Err(panic.into()));
+    merged.map_err(|error| Status::internal(shorten(format!("{error:#}"))))
 }
 
 pub fn shorten(mut message: String) -> String {

@@ -10,6 +10,7 @@ use sponge_operator::JobError;
 use sponge_plan::{Operator, Plan};
 use sponge_proto::job_api::job_message::MessageImportance as Importance;
 use sponge_proto::job_api::job_state::Enum as State;
+use sponge_proto::pipeline::Pipeline;
 use sponge_proto::urns::requirement::{BOUNDED_OFFLOAD, DETERMINISTIC};
 use sponge_store::StoreError;
 use tempfile::TempDir;
@@ -26,7 +27,7 @@ use crate::job::Job;
 use crate::limits::{Limits, exceeded};
 use crate::offload::Offload;
 use crate::options::{JobOptions, misspelt};
-use crate::planning::{plan, shorten};
+use crate::planning::{plan, shorten, with_merged_queries};
 use crate::preparation::{Created, Neighbours, Preparation, Update};
 use crate::profiles::Remark;
 use crate::resources::Resources;
@@ -80,6 +81,11 @@ impl Registry {
         requirements.retain(|urn| urn != DETERMINISTIC && urn != BOUNDED_OFFLOAD);
         requirements.extend(options.settings.determinism.as_ref().map(|_| DETERMINISTIC.into()));
         requirements.extend((may_offload && options.offloads_bounded).then(|| BOUNDED_OFFLOAD.into()));
+        // A rerun finds the state of its earlier run only when it starts.
+        if !durable::may_acknowledge(&submission) {
+            let earlier = self.earlier_pipeline(&submission, &options).await;
+            submission = with_merged_queries(submission, earlier).await?;
+        }
         let (mut submission, mut planned) = plan(submission, may_offload).await?;
         // A stream's plan must stay as its checkpoints know it, and routers make their own source splits.
         let is_fixed = planned.is_stream() && (may_offload || self.has_checkpoints(&submission, &options, &planned));
@@ -131,6 +137,15 @@ impl Registry {
         !is_scripted
             && !options.checkpoint_interval(plan).is_zero()
             && (self.resources.store.is_given() || plan.is_stream() || durable::may_acknowledge(submission))
+    }
+
+    /// That of its [predecessor](Self::predecessor), which has the error to give if there should be one and is none.
+    async fn earlier_pipeline(&self, submission: &Submission, options: &JobOptions) -> Option<Pipeline> {
+        if let Some(path) = &options.savepoint_path {
+            return Predecessor::stored_pipeline(&self.resources.store.open().ok()?, path).await;
+        }
+        let is_updated = |job: &Arc<Job>| options.update && job.submission.name == submission.name && !job.has_ended();
+        self.jobs().into_iter().find(is_updated).map(|job| job.submission.pipeline.clone())
     }
 
     async fn predecessor(

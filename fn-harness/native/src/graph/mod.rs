@@ -1,83 +1,29 @@
 //! Assembles the primitives of one transform.
 
+mod stages;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use arrow::datatypes::{Fields, SchemaRef};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use prost::Message;
 use sponge_proto::pipeline::{self as pb, is_bounded, merge_status, state_spec, trigger::Trigger};
 use sponge_proto::urns::{coder, env, native, requirement, transform, user_state, window_fn};
 use sponge_rows::{Layout, beam_schema, with_quoted_names};
 
+pub use self::stages::Stage;
 use self::triggers::counts;
 use crate::recipe::Recipe;
 use crate::step::{OUTPUT, Source, Step};
+use crate::stream::{Form, Outputs, Stream};
+use crate::table::Table;
 
+#[derive(Clone)]
 pub(crate) enum Part {
-    Step(Box<dyn Step>),
+    Step(Arc<dyn Step>),
     Source(Arc<dyn Source>),
-}
-
-/// What the elements of a collection are.
-#[derive(Clone)]
-pub enum Form {
-    /// Rows with these columns.
-    Rows(Fields),
-    /// Byte strings.
-    Bytes,
-    /// Pairs of bytes, such as keyed packs.
-    Pairs,
-    /// The same, of which either half may be null.
-    NullablePairs,
-    /// A key and its values, all of bytes.
-    Groups,
-}
-
-/// A collection.
-#[derive(Clone)]
-pub struct Stream {
-    pub(crate) id: String,
-    /// The columns for its elements.
-    pub layout: Layout,
-    /// Whether it has an end.
-    pub is_bounded: bool,
-    windowing: String,
-    /// Its windows, trigger and lateness.
-    pub strategy: pb::WindowingStrategy,
-}
-
-/// By tag.
-pub type Outputs = Vec<(String, Stream)>;
-
-impl Stream {
-    /// Its columns.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.layout.schema
-    }
-
-    /// For a collection of the same rows.
-    pub fn form(&self) -> Form {
-        Form::Rows(self.schema().fields().clone())
-    }
-
-    /// Whether it is in the global window.
-    pub fn is_global(&self) -> bool {
-        self.strategy.window_fn.as_ref().is_some_and(|function| function.urn == window_fn::GLOBAL)
-    }
-
-    /// Whether its windows have yet to merge.
-    pub fn merges(&self) -> bool {
-        self.strategy.merge_status() == merge_status::Enum::NeedsMerge
-    }
-
-    /// As the one output of a transform.
-    pub fn into_outputs(self) -> Outputs {
-        vec![(OUTPUT.into(), self)]
-    }
 }
 
 /// The steps of one transform, and the collections between them.
@@ -88,6 +34,8 @@ pub struct Graph<'a> {
     components: pb::Components,
     steps: Vec<String>,
     parts: BTreeMap<String, Part>,
+    /// The members that are tables, by their outputs.
+    pub(crate) tables: BTreeMap<String, Arc<dyn Table>>,
     requirements: BTreeSet<&'static str>,
     /// For the caller of the expansion.
     pub annotations: BTreeMap<String, Bytes>,
@@ -115,6 +63,7 @@ impl<'a> Graph<'a> {
             components,
             steps: Vec::new(),
             parts: BTreeMap::new(),
+            tables: BTreeMap::new(),
             requirements: BTreeSet::new(),
             annotations: BTreeMap::new(),
             is_pinned: false,
@@ -122,8 +71,8 @@ impl<'a> Graph<'a> {
         }
     }
 
-    pub(crate) fn take(mut self, step: &str) -> Option<Part> {
-        self.parts.remove(step)
+    pub(crate) fn into_parts(self) -> BTreeMap<String, Part> {
+        self.parts
     }
 
     pub(crate) fn finish(mut self) -> (pb::Components, Vec<String>, Vec<String>, BTreeMap<String, Bytes>) {
@@ -178,17 +127,7 @@ impl<'a> Graph<'a> {
 
     /// The inputs, whatever their elements.
     pub fn any_inputs(&self) -> Result<Outputs> {
-        let inputs = &self.recipe.inputs;
-        let stream = |(tag, proto): (&String, &pb::PCollection)| {
-            let layout = Layout::of(&proto.coder_id, &inputs.coders).with_context(|| {
-                format!("input {tag:?} has no portable type. In Python, declare one with `with_output_types`")
-            })?;
-            let windowing = proto.windowing_strategy_id.clone();
-            let strategy = inputs.windowing_strategies.get(&windowing).context("its windowing is missing")?.clone();
-            let is_bounded = proto.is_bounded() != is_bounded::Enum::Unbounded;
-            Ok((tag.clone(), Stream { id: proto.unique_name.clone(), layout, is_bounded, windowing, strategy }))
-        };
-        inputs.pcollections.iter().map(stream).collect()
+        self.recipe.streams()
     }
 
     /// The inputs, which are rows.
@@ -268,7 +207,8 @@ impl<'a> Graph<'a> {
             ensure!(self.components.pcollections.insert(id.clone(), proto).is_none(), "two outputs are called {tag:?}");
             outputs.push((tag.to_string(), Stream { id, layout, ..like.clone() }));
         }
-        let by_runner = [transform::IMPULSE, transform::FLATTEN, transform::GROUP_BY_KEY];
+        let by_runner =
+            [transform::IMPULSE, transform::FLATTEN, transform::GROUP_BY_KEY, transform::REDISTRIBUTE_ARBITRARILY];
         let is_ours = spec.as_ref().is_some_and(|spec| !by_runner.contains(&spec.urn.as_str()));
         let proto = pb::PTransform {
             unique_name: format!("{}/{name}", self.whole.unique_name),
@@ -337,7 +277,7 @@ impl<'a> Graph<'a> {
     }
 
     fn plain(&mut self, name: &str, step: impl Step + 'static) -> Option<pb::FunctionSpec> {
-        let do_fn = self.function(name, Part::Step(Box::new(step)));
+        let do_fn = self.function(name, Part::Step(Arc::new(step)));
         spec(transform::PARDO, pb::ParDoPayload { do_fn, ..Default::default() })
     }
 
@@ -439,7 +379,7 @@ impl<'a> Graph<'a> {
 
     /// Folds each group into one pack. The engine also does that early, as packs pile up.
     pub fn merge(&mut self, groups: &Stream, step: impl Step + 'static) -> Result<Stream> {
-        let combine_fn = self.function("Merge", Part::Step(Box::new(step)));
+        let combine_fn = self.function("Merge", Part::Step(Arc::new(step)));
         let payload = pb::CombinePayload { combine_fn, accumulator_coder_id: self.coder_of(&Form::Bytes)? };
         let merge = spec(transform::MERGE_ACCUMULATORS, payload);
         Self::only(self.add("Merge", merge, std::slice::from_ref(groups), groups, &[(OUTPUT, Form::Pairs)])?)
@@ -465,7 +405,7 @@ impl<'a> Graph<'a> {
             timer_family_coder_id: self.coder(coder::TIMER, (), &[&bytes, &pairs.strategy.window_coder_id]),
         };
         let payload = pb::ParDoPayload {
-            do_fn: self.function(name, Part::Step(Box::new(step))),
+            do_fn: self.function(name, Part::Step(Arc::new(step))),
             state_specs: bags.iter().map(|&name| (name.into(), bag.clone())).collect(),
             timer_family_specs: [("timer".into(), timer)].into(),
             requires_stable_input,

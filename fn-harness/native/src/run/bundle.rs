@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -12,34 +13,48 @@ use sponge_proto::pipeline::MonitoringInfo;
 use sponge_proto::urns::{metric, metric_type};
 use sponge_rows::{Frame, Place};
 use sponge_sdk_host::{Bundle, Event, Outcome, StateAccess};
+use sponge_state::Space;
 use tokio::sync::mpsc;
 
 use super::program::Program;
 use super::source::Cursor;
 use crate::step::{Context, Finalizer, OUTPUT, Run, Runtime};
 
+/// What the bundles of a job share on one machine.
+pub(super) struct Resources {
+    pub slots: usize,
+    pub space: Arc<Space>,
+}
+
 pub(super) fn run(
     program: &Program,
+    resources: &Resources,
     bundle: Bundle,
     cursor: &Cursor,
     events: &mpsc::UnboundedSender<Event>,
 ) -> Result<(Outcome, Vec<Finalizer>)> {
     let runs = program.nodes.iter().map(|node| RefCell::new(node.step.begin())).collect();
-    let running = Running { program, runs, state: bundle.state.as_deref(), events, tally: RefCell::default() };
-    let mut restrictions = Vec::new();
+    let running =
+        Running { program, resources, runs, state: bundle.state.as_deref(), events, tally: RefCell::default() };
+    let is_divisible = program.nodes.first().is_some_and(|node| node.step.is_divisible());
+    let mut large_elements = Vec::new();
     for mut reader in bundle.input.iter().map(|chunk| Reader::new(chunk)) {
         while !reader.is_empty() {
-            if program.takes_restrictions {
-                restrictions.extend(program.source.read(&mut reader, 1)?);
+            if program.takes_restrictions || is_divisible {
+                large_elements.extend(program.source.read(&mut reader, 1)?);
             } else {
                 let frames = program.source.read(&mut reader, usize::MAX)?;
                 frames.into_iter().try_for_each(|frame| running.deliver(program.first, frame))?;
             }
         }
     }
-    cursor.open(restrictions.len());
+    cursor.open(large_elements.len());
+    // The worker would ask for a share only once this bundle has run for a while.
+    if is_divisible && resources.slots > 1 && large_elements.len() > 1 {
+        cursor.split(1.0 / resources.slots as f64, events);
+    }
     while let Some(next) = cursor.claim() {
-        running.deliver(program.first, restrictions[next].clone())?;
+        running.deliver(program.first, large_elements[next].clone())?;
     }
     let codec = TimerCodec { key: Shape::Prefixed, window: program.source.windows };
     for (_, timers) in &bundle.timers {
@@ -62,6 +77,7 @@ struct Tally {
 /// A bundle under way.
 struct Running<'a> {
     program: &'a Program,
+    resources: &'a Resources,
     runs: Vec<RefCell<Box<dyn Run + 'a>>>,
     state: Option<&'a dyn StateAccess>,
     events: &'a mpsc::UnboundedSender<Event>,
@@ -165,5 +181,17 @@ impl Runtime for Running<'_> {
 
     fn state(&self) -> Option<&dyn StateAccess> {
         self.state
+    }
+
+    fn transform_id(&self, node: usize) -> &str {
+        &self.program.nodes[node].id
+    }
+
+    fn space(&self) -> &Arc<Space> {
+        &self.resources.space
+    }
+
+    fn slots(&self) -> usize {
+        self.resources.slots
     }
 }

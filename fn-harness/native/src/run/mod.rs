@@ -13,42 +13,46 @@ use parking_lot::Mutex;
 use sponge_plan::Function;
 use sponge_rows::Permanent;
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Session};
+use sponge_state::Space;
 use tokio::sync::mpsc;
 
-use self::program::Program;
+use self::bundle::Resources;
+use self::program::{Builder, Program};
 use self::source::Cursor;
 use crate::catalog::Catalog;
 use crate::threads::{describe_panic, with_deep_stack};
 
 /// The executor for a native environment of one job.
-pub fn executor(catalog: &'static Catalog, slots: usize) -> Arc<dyn Executor> {
-    Arc::new(Native { slots, programs: Arc::new(Programs { catalog, compiled: Mutex::default() }) })
+pub fn executor(catalog: &'static Catalog, slots: usize, space: Arc<Space>) -> Arc<dyn Executor> {
+    let programs = Mutex::new(Programs { builder: Builder::new(catalog), compiled: HashMap::new() });
+    Arc::new(Native { resources: Arc::new(Resources { slots, space }), programs: Arc::new(programs) })
 }
 
 struct Programs {
-    catalog: &'static Catalog,
+    builder: Builder,
     /// By the id of their descriptor.
-    compiled: Mutex<HashMap<String, Arc<Program>>>,
+    compiled: HashMap<String, Arc<Program>>,
 }
 
 impl Programs {
-    fn of(&self, function: &Function) -> Result<Arc<Program>> {
-        let (mut programs, id) = (self.compiled.lock(), &function.descriptor.id);
-        if !programs.contains_key(id) {
-            programs.insert(id.clone(), with_deep_stack(|| Program::compile(self.catalog, function))?.into());
+    fn of(&mut self, function: &Function) -> Result<Arc<Program>> {
+        let id = &function.descriptor.id;
+        if !self.compiled.contains_key(id) {
+            let program = with_deep_stack(|| Program::compile(&mut self.builder, function))?;
+            self.compiled.insert(id.clone(), program.into());
         }
-        Ok(programs[id].clone())
+        Ok(self.compiled[id].clone())
     }
 }
 
 struct Native {
-    slots: usize,
-    programs: Arc<Programs>,
+    resources: Arc<Resources>,
+    programs: Arc<Mutex<Programs>>,
 }
 
 impl Executor for Native {
     fn slots(&self) -> usize {
-        self.slots
+        self.resources.slots
     }
 
     fn is_warm(&self) -> bool {
@@ -59,13 +63,14 @@ impl Executor for Native {
 
     fn start(&self, bundle: Bundle) -> Session {
         let ((report, events), (commands, orders)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        tokio::spawn(drive(self.programs.clone(), bundle, report, orders));
+        tokio::spawn(drive(self.programs.clone(), self.resources.clone(), bundle, report, orders));
         Session { events, commands }
     }
 }
 
 async fn drive(
-    programs: Arc<Programs>,
+    programs: Arc<Mutex<Programs>>,
+    resources: Arc<Resources>,
     bundle: Bundle,
     report: mpsc::UnboundedSender<Event>,
     mut commands: mpsc::UnboundedReceiver<Command>,
@@ -73,14 +78,14 @@ async fn drive(
     let cursor = Arc::new(Cursor::default());
     let (events, shared) = (report.clone(), cursor.clone());
     let mut running = tokio::task::spawn_blocking(move || {
-        let program = programs.of(&bundle.function)?;
-        bundle::run(&program, bundle, &shared, &events)
+        let program = programs.lock().of(&bundle.function)?;
+        bundle::run(&program, &resources, bundle, &shared, &events)
     });
     let finished = loop {
         tokio::select! {
             finished = &mut running => break finished,
             command = commands.recv() => match command {
-                Some(Command::Split { fraction, .. }) => drop(report.send(Event::Split(cursor.split(fraction)))),
+                Some(Command::Split { fraction, .. }) => cursor.split(fraction, &report),
                 Some(_) => {}
                 // The bundle stops when it next emits.
                 None => return,

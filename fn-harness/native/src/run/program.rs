@@ -1,6 +1,7 @@
 //! A stage's descriptor as steps that call each other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use arrow::datatypes::SchemaRef;
@@ -16,6 +17,7 @@ use super::{source, windows};
 use crate::catalog::Catalog;
 use crate::expand::rebuild;
 use crate::graph::Part;
+use crate::recipe::Recipe;
 use crate::step::{Step, each};
 
 pub(super) struct Collection {
@@ -30,7 +32,7 @@ pub(super) struct Collection {
 pub(super) struct Node {
     pub id: String,
     pub name: String,
-    pub step: Box<dyn Step>,
+    pub step: Arc<dyn Step>,
     pub input: usize,
     /// By tag.
     pub outputs: Vec<(String, usize)>,
@@ -51,23 +53,57 @@ fn port(function: &Function, id: &str) -> Result<Port> {
     Port::of(&RemoteGrpcPort::decode(&*spec.payload)?.coder_id, &function.descriptor.coders)
 }
 
-fn step(catalog: &Catalog, spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
+/// Builds the steps of one job.
+pub(super) struct Builder {
+    catalog: &'static Catalog,
+    /// The steps of merged transforms share a plan. They are listed by the output of their transform.
+    merged: HashMap<String, BTreeMap<String, Part>>,
+}
+
+impl Builder {
+    pub fn new(catalog: &'static Catalog) -> Self {
+        Self { catalog, merged: HashMap::new() }
+    }
+
+    fn part(&mut self, recipe: &Recipe) -> Result<Part> {
+        let part = match recipe.members.first() {
+            Some(last) => {
+                if !self.merged.contains_key(&last.output) {
+                    self.merged.insert(last.output.clone(), rebuild(self.catalog, recipe)?);
+                }
+                self.merged[&last.output].get(&recipe.step).cloned()
+            }
+            None => rebuild(self.catalog, recipe)?.remove(&recipe.step),
+        };
+        part.with_context(|| format!("it has no step {:?}", recipe.step))
+    }
+}
+
+/// The tags of the side inputs of a transform.
+fn side_inputs(spec: &pb::FunctionSpec) -> Result<Vec<String>> {
+    if spec.urn != transform::PARDO {
+        return Ok(Vec::new());
+    }
+    Ok(pb::ParDoPayload::decode(spec.payload.clone())?.side_inputs.into_keys().collect())
+}
+
+fn step(builder: &mut Builder, spec: &pb::FunctionSpec) -> Result<Arc<dyn Step>> {
     let function = match spec.urn.as_str() {
-        transform::FLATTEN => return Ok(Box::new(each(|frame, context| context.emit(frame)))),
+        transform::FLATTEN => return Ok(Arc::new(each(|frame, context| context.emit(frame)))),
         transform::WINDOW_INTO => {
             return windows::window_into(&pb::WindowIntoPayload::decode(&*spec.payload)?.window_fn.unwrap_or_default());
         }
         transform::MERGE_ACCUMULATORS => pb::CombinePayload::decode(&*spec.payload)?.combine_fn,
         _ => pb::ParDoPayload::decode(&*spec.payload)?.do_fn,
     };
-    match rebuild(catalog, &function.unwrap_or_default().payload)? {
+    match builder.part(&Recipe::decode(function.unwrap_or_default().payload)?)? {
         Part::Step(step) => Ok(step),
         Part::Source(source) => source::step(&spec.urn, source),
     }
 }
 
 impl Program {
-    pub fn compile(catalog: &Catalog, function: &Function) -> Result<Self> {
+    pub fn compile(builder: &mut Builder, function: &Function) -> Result<Self> {
         let descriptor = &function.descriptor;
         let index: HashMap<_, _> = descriptor.pcollections.keys().zip(0..).collect();
         let find = |id: &String| index.get(id).copied().with_context(|| format!("collection {id:?} is missing"));
@@ -87,12 +123,13 @@ impl Program {
                 first = outputs.first().context("the source has no output")?.1;
             }
             takes_restrictions |= spec.urn == transform::SDF_PROCESS;
-            for input in proto.inputs.values() {
+            let sides = side_inputs(&spec)?;
+            for (_, input) in proto.inputs.iter().filter(|(tag, _)| !sides.contains(tag)) {
                 let (input, name) = (find(input)?, proto.unique_name.clone());
                 if let Some(sink) = function.sinks.iter().position(|sink| sink == id) {
                     collections[input].sinks.push((sink, port(function, id)?));
                 } else {
-                    let step = step(catalog, &spec).with_context(|| format!("{name:?}"))?;
+                    let step = step(builder, &spec).with_context(|| format!("{name:?}"))?;
                     unordered.push(Node { id: id.clone(), name, step, input, outputs: outputs.clone() });
                 }
             }

@@ -1,6 +1,7 @@
 //! Beam's standard window functions, on columns.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use sponge_coders::iterable;
@@ -11,14 +12,14 @@ use sponge_windows::WindowFn;
 
 use crate::step::{Step, each};
 
-pub(super) fn window_into(spec: &pb::FunctionSpec) -> Result<Box<dyn Step>> {
+pub(super) fn window_into(spec: &pb::FunctionSpec) -> Result<Arc<dyn Step>> {
     if spec.urn == window_fn::GLOBAL {
-        return Ok(Box::new(each(|frame, context| {
+        return Ok(Arc::new(each(|frame, context| {
             context.emit(Frame { place: Place { windows: Place::GLOBAL.windows, ..frame.place }, ..frame })
         })));
     }
     let function = sponge_plan::standard_window_fn(spec).context("its window function is an SDK's own")?;
-    Ok(Box::new(each(move |frame, context| assign(function, &frame)?.into_iter().try_for_each(|it| context.emit(it)))))
+    Ok(Arc::new(each(move |frame, context| assign(function, &frame)?.into_iter().try_for_each(|it| context.emit(it)))))
 }
 
 /// One frame for each slice of time whose rows have the same windows.

@@ -1,5 +1,6 @@
 //! What a step can do in a bundle: emit, count, defer, and use state and a timer.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
@@ -13,6 +14,7 @@ use sponge_proto::fn_api::{self as api, StateKey};
 use sponge_proto::urns;
 use sponge_rows::{Frame, Place};
 use sponge_sdk_host::{Event, StateAccess};
+use sponge_state::Space;
 
 use super::OUTPUT;
 use crate::threads::wait;
@@ -31,6 +33,9 @@ pub(crate) trait Runtime {
     fn defer(&self, element: &Frame, watermark: Millis, delay: Option<Duration>) -> Result<()>;
     fn report(&self, event: Event) -> Result<()>;
     fn state(&self) -> Option<&dyn StateAccess>;
+    fn transform_id(&self, node: usize) -> &str;
+    fn space(&self) -> &Arc<Space>;
+    fn slots(&self) -> usize;
 }
 
 /// A step's access to its bundle.
@@ -61,6 +66,16 @@ impl<'a> Context<'a> {
     pub fn emit_to(&mut self, tag: &str, frame: Frame) -> Result<()> {
         let output = self.runtime.outputs(self.node).iter().find(|(name, _)| name == tag);
         self.runtime.deliver(output.with_context(|| format!("it has no output {tag:?}"))?.1, frame)
+    }
+
+    /// The memory and the disk of the job.
+    pub fn space(&self) -> &Arc<Space> {
+        self.runtime.space()
+    }
+
+    /// How many bundles may run at once in this process.
+    pub fn slots(&self) -> usize {
+        self.runtime.slots()
     }
 
     /// Adds to a counter in the namespace `sponge`.
@@ -132,6 +147,19 @@ impl<'a> Context<'a> {
         let mut items = Vec::new();
         iterable::read_each(&mut Reader::new(group), |reader| reader.prefixed().map(|item| items.push(item)))?;
         items.into_iter().try_for_each(&mut visit)
+    }
+
+    /// Visits the key and the value of each pair of a side input in the global window.
+    pub fn read_side(&self, tag: &str, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        let transform_id = self.runtime.transform_id(self.node).into();
+        let key = state_key::IterableSideInput { transform_id, side_input_id: tag.into(), window: Bytes::new() };
+        self.read_pages(Type::IterableSideInput(key), |page| {
+            let mut reader = Reader::new(page);
+            while !reader.is_empty() {
+                visit(reader.prefixed()?, reader.prefixed()?)?;
+            }
+            Ok(())
+        })
     }
 
     /// Visits the items of `bag`.

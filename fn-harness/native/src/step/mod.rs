@@ -18,6 +18,11 @@ pub const OUTPUT: &str = "output";
 pub trait Step: Send + Sync {
     /// Starts a bundle.
     fn begin(&self) -> Box<dyn Run + '_>;
+
+    /// Whether each element is much work, so that a bundle should share its elements with the other slots.
+    fn is_divisible(&self) -> bool {
+        false
+    }
 }
 
 /// A step within one bundle.

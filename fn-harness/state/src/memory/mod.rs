@@ -19,6 +19,7 @@ pub use stored::{Chunk, StoredBatch};
 
 /// The memory of a process.
 pub struct Memory {
+    budget: usize,
     /// What data at rest may take.
     limit: usize,
     used: AtomicUsize,
@@ -37,7 +38,7 @@ impl Memory {
     /// merges and checkpoints on their way.
     pub fn new(bytes: usize) -> Arc<Self> {
         let cache = Arc::new(Cache::with_capacity_bytes((bytes as u64 / 8).clamp(1 << 20, 1 << 30)));
-        Arc::new(Self { limit: bytes / 8 * 3, used: AtomicUsize::new(0), cache })
+        Arc::new(Self { budget: bytes, limit: bytes / 8 * 3, used: AtomicUsize::new(0), cache })
     }
 
     fn is_spent(&self) -> bool {

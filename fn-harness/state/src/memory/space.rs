@@ -39,6 +39,16 @@ impl Space {
         charge
     }
 
+    /// The whole budget of the process, in bytes.
+    pub fn budget(&self) -> usize {
+        self.memory.budget
+    }
+
+    /// For a library that names its own files.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// Whether the budget is spent.
     pub fn is_short(&self) -> bool {
         self.memory.is_spent()
@@ -59,7 +69,8 @@ impl Space {
         (self.memory.limit / 64).clamp(256 << 10, 128 << 20)
     }
 
-    pub(crate) fn count_written(&self, bytes: u64) {
+    /// Notes that so many bytes have gone to disk.
+    pub fn count_written(&self, bytes: u64) {
         self.written.fetch_add(bytes, Ordering::Relaxed);
     }
 

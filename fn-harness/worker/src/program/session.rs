@@ -171,6 +171,7 @@ impl Machine {
             slots: config.slots,
             start_timeout,
             directory: directory.path().into(),
+            space: space.clone(),
             log: Arc::new(outbox.log()),
         };
         let (sdks, _) = started
