@@ -20,6 +20,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use serde::{Deserialize, Serialize};
 use sponge_native::{Estimate, Graph, Member};
 
+use super::join_order::reorder;
 use super::leaf::Provider;
 use super::relation::Relation;
 use super::scan::Origin;
@@ -47,11 +48,9 @@ pub(super) fn compose(graph: &mut Graph<'_>) -> Result<Composed> {
         Ok(serde_json::to_vec(&Memo { estimates: estimates.collect::<Result<_>>()? })?)
     })?;
     let mut composer = Composer { graph, members: &members, memo: serde_json::from_slice(&memo)?, origins: Vec::new() };
-    let mut plan = composer.plan_of(members.first().context("it has no members")?)?;
-    if members.len() > tables.len() + 1 {
-        let optimizer = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
-        plan = optimizer.optimize(plan, &*SESSION, |_, _| {})?;
-    }
+    let plan = composer.plan_of(members.first().context("it has no members")?)?;
+    let optimizer = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
+    let plan = optimizer.optimize(reorder(plan)?, &*SESSION, |_, _| {})?;
     Ok(Composed { plan: correct_plan(plan)?, origins: composer.origins })
 }
 

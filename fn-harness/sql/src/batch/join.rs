@@ -88,14 +88,13 @@ impl Join {
             let whole = || join.builder().with_partition_mode(PartitionMode::CollectLeft);
             template = whole().build_exec()?;
             strategy = match *join.join_type() {
-                // For NOT IN, a null on either side concerns all rows of the other.
-                _ if join.null_aware => Strategy::Shuffle,
                 kind if follows_probe_rows(kind) => Strategy::Broadcast,
-                JoinType::Full => Strategy::Shuffle,
+                kind if kind == JoinType::Full || join.null_aware => Strategy::Shuffle,
                 _ => Strategy::Reduce(
                     whole().with_type(JoinType::RightSemi).with_filter(None).with_projection(None).build_exec()?,
                 ),
             };
+            // For NOT IN, a null on either side concerns all rows of the other.
             if !join.null_aware {
                 let (left, right) = join.on().iter().cloned().unzip();
                 (build, probe) = (Partitioning { keys: left, buckets }, Partitioning { keys: right, buckets });

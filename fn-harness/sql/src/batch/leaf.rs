@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
@@ -21,7 +19,7 @@ use datafusion::physical_plan::{
 };
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use sponge_native::{ColumnEstimate, Estimate};
+use sponge_native::Estimate;
 
 use super::chunk::relabel;
 
@@ -54,37 +52,14 @@ impl TableProvider for Provider {
     async fn scan(&self, _: &dyn Session, columns: Option<&[usize]>, _: &[Expr], _: Option<usize>) -> Result<Plan> {
         let columns = columns.map_or_else(|| (0..self.schema.fields().len()).collect(), <[_]>::to_vec);
         let schema = Arc::new(self.schema.project(&columns)?);
-        let mut statistics = Statistics::new_unknown(&schema);
-        if let Some(estimate) = &self.estimate {
-            let of_column =
-                |&index: &usize| column_statistics(&estimate.columns[index], self.schema.field(index).data_type());
-            statistics = Statistics {
-                num_rows: Precision::Inexact(estimate.rows),
-                total_byte_size: Precision::Inexact(columns.iter().map(|&index| estimate.columns[index].bytes).sum()),
-                column_statistics: columns.iter().map(of_column).collect(),
-            };
-        }
-        Ok(Leaf::new(schema, 1, Content::Scan { origin: self.origin, columns, statistics: statistics.into() }))
-    }
-}
-
-/// All of it is inexact, so that DataFusion derives no result from it.
-fn column_statistics(estimate: &ColumnEstimate, data_type: &DataType) -> ColumnStatistics {
-    let bound = |value: Option<i64>| {
-        let typed = value.and_then(|value| ScalarValue::from(value).cast_to(data_type).ok());
-        typed.map_or(Precision::Absent, Precision::Inexact)
-    };
-    ColumnStatistics {
-        min_value: bound(estimate.range.map(|(least, _)| least)),
-        max_value: bound(estimate.range.map(|(_, greatest)| greatest)),
-        byte_size: Precision::Inexact(estimate.bytes),
-        ..ColumnStatistics::new_unknown()
+        let bytes = self.estimate.as_ref().map(|all| columns.iter().map(|&index| all.columns[index].bytes).sum());
+        Ok(Leaf::new(schema, 1, Content::Scan { origin: self.origin, columns, bytes }))
     }
 }
 
 pub(super) enum Content {
-    /// Some columns of the origin with this position.
-    Scan { origin: usize, columns: Vec<usize>, statistics: Arc<Statistics> },
+    /// Some columns of the origin with this position, and about their size.
+    Scan { origin: usize, columns: Vec<usize>, bytes: Option<usize> },
     /// The stream that each partition is about to read.
     Streams(Mutex<HashMap<usize, SendableRecordBatchStream>>),
     /// A whole plan, hidden from DataFusion.
@@ -166,12 +141,5 @@ impl ExecutionPlan for Leaf {
         let (stream, schema) = (stream.ok_or_else(|| internal_datafusion_err!("a leaf has no stream"))?, self.schema());
         let batches = stream.map(move |batch| Ok(relabel(batch?, &schema)?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
-
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(match &self.content {
-            Content::Scan { statistics, .. } => statistics.clone(),
-            _ => Statistics::new_unknown(&self.schema()).into(),
-        })
     }
 }

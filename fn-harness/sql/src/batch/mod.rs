@@ -1,16 +1,18 @@
 //! The queries of a batch in the global window: one plan across neighbouring transforms, run in stages.
 //!
-//! 1. [`compose`] makes one logical plan of the transforms, and DataFusion a physical one.
-//! 2. [`planner`] turns that into [nodes](node), with a shuffle wherever rows have to meet.
+//! 1. [`compose`] makes one logical plan of the transforms, with a good [order of joins](join_order).
+//! 2. [`planner`] has DataFusion choose operators, and makes them [nodes](node), with a shuffle wherever rows have to meet.
 //! 3. [`assembly`] gives the engine a [task](task) for each node at which rows arrive.
 //!
 //! A task pushes the rows of a bundle through DataFusion's operators, as far as they can go on this machine. Whether
 //! they can pass a [join](join) is decided only once its smaller side is there.
 
 mod assembly;
+mod cardinality;
 mod chunk;
 mod compose;
 mod join;
+mod join_order;
 mod leaf;
 mod memory;
 mod node;

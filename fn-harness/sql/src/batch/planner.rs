@@ -6,18 +6,18 @@ use anyhow::{Result, bail};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{JoinType, LogicalPlan};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -46,7 +46,7 @@ const UNKNOWN_BYTES: usize = 64 * BUCKET_BYTES;
 /// It has none of the rules that rely on the order or the partitions of rows.
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> =
-        vec![Arc::new(JoinSelection::new()), Arc::new(ProjectionPushdown::new()), Arc::new(Hide)];
+        vec![Arc::new(ProjectionPushdown::new()), Arc::new(Hide)];
     let mut session =
         SessionStateBuilder::new_from_existing(new_session()).with_physical_optimizer_rules(rules).build();
     // A column that one transform knows to have no nulls may have some for the next.
@@ -141,6 +141,8 @@ impl Planner<'_> {
             return self.leaf(leaf, plan);
         } else if let Some(with_subqueries) = plan.downcast_ref::<ScalarSubqueryExec>() {
             return self.with_subqueries(with_subqueries);
+        } else if let Some(join) = plan.downcast_ref::<HashJoinExec>().filter(|join| should_hold_subquery(join)) {
+            return self.flow(&join.swap_inputs(PartitionMode::CollectLeft)?);
         }
         let mut flow = Flow::default();
         match plan.children()[..] {
@@ -161,13 +163,12 @@ impl Planner<'_> {
     }
 
     fn leaf(&mut self, leaf: &Leaf, plan: &Plan) -> Result<Flow> {
-        let (origin, columns, statistics) = match &leaf.content {
-            Content::Scan { origin, columns, statistics } => (*origin, columns.clone(), statistics),
+        let (origin, columns, bytes) = match &leaf.content {
+            Content::Scan { origin, columns, bytes } => (*origin, columns.clone(), bytes),
             Content::Plan(hidden) => return self.flow(hidden),
             Content::Streams(_) => bail!("a plan has a stream"),
         };
-        let source_bytes = statistics.total_byte_size.get_value().copied().unwrap_or(UNKNOWN_BYTES);
-        let mut flow = Flow { source_bytes, ..Flow::default() };
+        let mut flow = Flow { source_bytes: bytes.unwrap_or(UNKNOWN_BYTES), ..Flow::default() };
         match self.origins[origin].clone() {
             Origin::Collection(stream) => drop(self.append(&mut flow, Kind::Input { stream, columns }, &[])),
             Origin::Table { name, table } => {
@@ -265,6 +266,11 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a join tests a subquery in a way that only a physical plan can have the other way round.
+fn should_hold_subquery(join: &HashJoinExec) -> bool {
+    *join.join_type() == if join.null_aware { JoinType::LeftAnti } else { JoinType::LeftMark }
 }
 
 /// For an operator that keeps only its first rows, one that drops most others before they are shuffled.
