@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 use parking_lot::Mutex;
-use sponge_plan::Function;
+use sponge_proto::fn_api::process_bundle_request::{CacheToken, cache_token};
 use sponge_rows::Permanent;
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Executor, Session};
 use sponge_state::Space;
@@ -24,7 +25,7 @@ use crate::threads::{describe_panic, with_deep_stack};
 
 /// The executor for a native environment of one job.
 pub fn executor(catalog: &'static Catalog, slots: usize, space: Arc<Space>) -> Arc<dyn Executor> {
-    let programs = Mutex::new(Programs { builder: Builder::new(catalog), compiled: HashMap::new() });
+    let programs = Mutex::new(Programs::new(catalog));
     Arc::new(Native { resources: Arc::new(Resources { slots, space }), programs: Arc::new(programs) })
 }
 
@@ -32,10 +33,35 @@ struct Programs {
     builder: Builder,
     /// By the id of their descriptor.
     compiled: HashMap<String, Arc<Program>>,
+    /// For the collection of each side input, the token of what steps may have kept of it.
+    side_tokens: HashMap<String, Bytes>,
 }
 
 impl Programs {
-    fn of(&mut self, function: &Function) -> Result<Arc<Program>> {
+    fn new(catalog: &'static Catalog) -> Self {
+        Self { builder: Builder::new(catalog), compiled: HashMap::new(), side_tokens: HashMap::new() }
+    }
+
+    /// A job that goes back to a checkpoint fills its side inputs anew, and perhaps with other rows.
+    fn forget_stale_steps(&mut self, bundle: &Bundle) {
+        let mut is_stale = false;
+        for CacheToken { r#type, token } in &bundle.cache_tokens {
+            if let Some(cache_token::Type::SideInput(side)) = r#type
+                && let Some(reader) = bundle.function.descriptor.transforms.get(&side.transform_id)
+                && let Some(collection) = reader.inputs.get(&side.side_input_id)
+            {
+                is_stale |= self.side_tokens.insert(collection.clone(), token.clone()).is_some_and(|old| old != token);
+            }
+        }
+        if is_stale {
+            self.builder.forget();
+            self.compiled.clear();
+        }
+    }
+
+    fn of(&mut self, bundle: &Bundle) -> Result<Arc<Program>> {
+        self.forget_stale_steps(bundle);
+        let function = &*bundle.function;
         let id = &function.descriptor.id;
         if !self.compiled.contains_key(id) {
             let program = with_deep_stack(|| Program::compile(&mut self.builder, function))?;
@@ -78,7 +104,7 @@ async fn drive(
     let cursor = Arc::new(Cursor::default());
     let (events, shared) = (report.clone(), cursor.clone());
     let mut running = tokio::task::spawn_blocking(move || {
-        let program = programs.lock().of(&bundle.function)?;
+        let program = programs.lock().of(&bundle)?;
         bundle::run(&program, &resources, bundle, &shared, &events)
     });
     let finished = loop {

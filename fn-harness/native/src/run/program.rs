@@ -65,6 +65,11 @@ impl Builder {
         Self { catalog, merged: HashMap::new() }
     }
 
+    /// Has later steps share nothing with earlier ones.
+    pub fn forget(&mut self) {
+        self.merged.clear();
+    }
+
     fn part(&mut self, recipe: &Recipe) -> Result<Part> {
         let part = match recipe.members.first() {
             Some(last) => {
