@@ -18,7 +18,7 @@ from kit.services import DurableService
 from kit.waiting import wait_for
 
 
-def table(pipeline, folder, name, row_group_size=None, **columns):
+def table(pipeline, folder, name, row_group_size=None, /, **columns):
     pq.write_table(pa.table(columns), folder / f"{name}.parquet", row_group_size)
     return pipeline | name >> ReadParquet(folder / f"{name}.parquet")
 
@@ -43,7 +43,7 @@ def test_explain_shows_one_plan_across_transforms(sponge, tmp_path):
     sales = table(pipeline, tmp_path, "sales", item=[1, 1, 2], units=[5, 7, 9], note=list("abc"))
     items = table(pipeline, tmp_path, "items", item=[1, 2], name=["tea", "jam"])
     large = sales | Functor(filter="units > 5")
-    joined = (large, items) | Join("item", select=["name", "units"])
+    joined = (large, items) | Join(keys="item", select=["name", "units"])
     write(joined | "Totals" >> Aggregate("sum(units) AS sold", group_by="name"), tmp_path)
     finished(pipeline)
     assert written(tmp_path) == [("jam", 9), ("tea", 7)]
@@ -79,7 +79,7 @@ def test_row_groups_are_skipped_by_their_bounds(sponge, tmp_path, condition, exp
         "rare": [None, None, 7, None, 8, 7],
         "x": [1.0, math.nan, 2.0, 3.0, 4.0, 5.0],
     }
-    write(table(pipeline, tmp_path, "t", 2, **columns) | Functor("n", condition), tmp_path)
+    write(table(pipeline, tmp_path, "t", 2, **columns) | Functor("n", filter=condition), tmp_path)
     result = finished(pipeline)
     assert written(tmp_path) == [(n,) for n in expected]
     assert count(result, "row_groups_pruned") == pruned
@@ -110,7 +110,7 @@ def test_a_query_that_is_read_twice_is_computed_once(sponge, tmp_path):
     drawn = rows | Functor(["n", "random() AS r"])
     query = "SELECT count(*) AS same FROM PCOLLECTION a JOIN PCOLLECTION b ON a.r = b.r"
     write(drawn | Sql(query), tmp_path)
-    write(rows | Functor("n", "n = 3"), tmp_path, "three")
+    write(rows | "Three" >> Functor("n", filter="n = 3"), tmp_path, "three")
     rows | beam.Map(lambda _: beam.metrics.Metrics.counter("test", "seen").inc())
     assert count(finished(pipeline), "seen") == 50
     assert (written(tmp_path), written(tmp_path, "three")) == ([(50,)], [(3,)])
