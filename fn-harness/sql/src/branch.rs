@@ -121,14 +121,15 @@ impl Sender {
 
 impl Run for Sending<'_> {
     fn process(&mut self, frame: Frame, context: &mut Context<'_>) -> Result<()> {
-        let rows = self.sender.branch.rows.apply(frame)?;
+        let rows = self.sender.branch.rows.apply(frame.clone())?;
         match &self.sender.branch.grouping {
             _ if rows.is_empty() => {}
             Some(grouping) => {
                 let known = self.tables.remove(&rows.place);
                 let (mut table, earliest) = known.map_or_else(|| anyhow::Ok((grouping.table()?, time::MAX)), Ok)?;
                 self.gathered -= table.count;
-                table.add(&rows)?;
+                let evaluate = |rows: &Frame| grouping.keys.evaluate(rows).and(grouping.arguments(rows)).map(drop);
+                table.add(&rows).map_err(|error| self.sender.branch.rows.name_row(error, frame, evaluate))?;
                 self.gathered += table.count;
                 let earliest = arrow::compute::min(&rows.times).map_or(earliest, |first| first.min(earliest));
                 self.tables.insert(rows.place, (table, earliest));

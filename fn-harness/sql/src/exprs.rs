@@ -28,6 +28,8 @@ pub(super) fn new_session() -> SessionState {
     let mut config = SessionConfig::new().with_target_partitions(1);
     config.options_mut().sql_parser.enable_ident_normalization = false;
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    // That check fails over the notes that Beam's types leave on fields, which a union of two tables drops.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     // Such a filter would carry one window's values over to the next, which runs the same plan.
     let optimizer = &mut config.options_mut().optimizer;
     optimizer.enable_topk_dynamic_filter_pushdown = false;

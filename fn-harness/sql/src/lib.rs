@@ -6,13 +6,16 @@
 mod batch;
 mod branch;
 mod combine;
+mod constant;
 mod exprs;
+mod failures;
 mod grouping;
 mod ordered;
 mod plans;
 mod query;
 mod rest;
 mod rowwise;
+mod screen;
 mod semantics;
 mod sort;
 mod transforms;

@@ -30,7 +30,7 @@ pub(super) fn query_as_written(text: &str, tables: &Outputs) -> Result<LogicalPl
         session
             .register_table(TableReference::bare(name.as_str()), Arc::new(EmptyTable::new(table.schema().clone())))?;
     }
-    let plan = sponge_native::wait(session.state().create_logical_plan(text))?;
+    let plan = sponge_native::wait(super::semantics::plan_statement(&session.state(), text))?;
     let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_queries.verify_plan(&plan).context("it must be a query")?;
     Ok(plan)

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
+use arrow::datatypes::Fields;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::expressions::Column;
 use sponge_rows::Frame;
 
 use super::Exprs;
+use super::failures::naming_rows;
 
 #[derive(Clone)]
 enum Stage {
@@ -18,7 +20,11 @@ enum Stage {
 
 /// The filters and projections at the top of a plan.
 #[derive(Clone)]
-pub(crate) struct Rowwise(Vec<Stage>);
+pub(crate) struct Rowwise {
+    stages: Vec<Stage>,
+    /// The columns that it takes, by which an error shows its row.
+    input: Fields,
+}
 
 pub(super) fn has_subquery(plan: &LogicalPlan) -> bool {
     let is_subquery = |expr: &Expr| Ok(matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)));
@@ -58,11 +64,25 @@ impl Rowwise {
             }
         }
         stages.reverse();
-        Ok(Self(stages))
+        let input = match base(plan) {
+            LogicalPlan::TableScan(scan) => scan.source.schema().fields().clone(),
+            other => other.schema().fields().clone(),
+        };
+        Ok(Self { stages, input })
     }
 
     pub fn apply(&self, frame: Frame) -> Result<Frame> {
-        self.0.iter().try_fold(frame, |frame, stage| match stage {
+        naming_rows(frame, &self.input, |frame| self.compute(frame))
+    }
+
+    /// For an `error` in what has come `next` with the result for `frame`: the same with its row, if that fails alone.
+    pub fn name_row(&self, error: Error, frame: Frame, next: impl Fn(&Frame) -> Result<()>) -> Error {
+        let both = |frame| self.compute(frame).and_then(|rows| next(&rows).map(|()| rows));
+        naming_rows(frame, &self.input, both).err().unwrap_or(error)
+    }
+
+    fn compute(&self, frame: Frame) -> Result<Frame> {
+        self.stages.iter().try_fold(frame, |frame, stage| match stage {
             Stage::Filter(predicate) => frame.filter(&predicate.test(&frame)?),
             Stage::Project(exprs) => Ok(frame.with(exprs.evaluate(&frame)?)),
         })

@@ -1,30 +1,54 @@
 //! The transforms `sql`, `functor` and `split`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arrow::array::BooleanArray;
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{not, or};
-use sponge_native::{Form, Graph, Outputs, Transform, config, each};
+use sponge_native::{Form, Graph, OUTPUT, Outputs, Transform, config, each};
+use sponge_rows::Frame;
 
-use crate::{Scope, plans, query};
+use crate::constant::with_a_scan;
+use crate::failures::{ErrorOutput, naming_rows, sift};
+use crate::{Scope, plans, query, screen};
 
 config! {
     /// Runs a query on each window. One input is the table PCOLLECTION; several are tables named by their tags.
     Sql {
         /// A SELECT statement in DataFusion's dialect.
         query: String,
+        /// The name of an output for the rows on which an expression fails. By default they fail the job.
+        error_output: Option<String>,
     }
 }
 
+/// The name that the only input has besides its tag.
+const ONLY_TABLE: &str = "PCOLLECTION";
+
 impl Transform for Sql {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
-        let mut tables = graph.inputs()?;
-        if let [(_, only)] = &tables[..] {
-            tables.push(("PCOLLECTION".into(), only.clone()));
-            tables.dedup_by(|a, b| a.0 == b.0);
+        let mut inputs = graph.inputs()?;
+        let has_one = inputs.len() == 1;
+        let names_of = |tag: &str| match has_one && tag != ONLY_TABLE {
+            true => vec![tag.to_owned(), ONLY_TABLE.to_owned()],
+            false => vec![tag.to_owned()],
+        };
+        let tables_of = |inputs: &Outputs| {
+            let named =
+                inputs.iter().flat_map(|(tag, input)| names_of(tag).into_iter().map(|name| (name, input.clone())));
+            Outputs::from_iter(named)
+        };
+        let tables = tables_of(&inputs);
+        let plan = with_a_scan(plans::parse_query(&self.query, &tables)?, &tables)?;
+        let mut errors = None;
+        if let Some(tag) = self.error_output {
+            let (passed, failed) = screen::build(graph, &plan, inputs, names_of, tag.clone())?;
+            (inputs, errors) = (passed, Some((tag, failed)));
         }
-        Ok(query::build(graph, plans::parse_query(&self.query, &tables)?, &tables)?.into_outputs())
+        let mut outputs = query::build(graph, plan, &tables_of(&inputs))?.into_outputs();
+        outputs.extend(errors);
+        Ok(outputs)
     }
 }
 
@@ -37,6 +61,8 @@ config! {
         filter: Option<String>,
         /// An expression for a new event time. In a stream it must not be earlier than the old one.
         timestamp: Option<String>,
+        /// The name of an output for the rows on which an expression fails. By default they fail the job.
+        error_output: Option<String>,
     }
 }
 
@@ -48,8 +74,8 @@ impl Transform for Functor {
         let filter = self.filter.map(|text| scope.predicate(&text)).transpose()?;
         let time = self.timestamp.map(|text| scope.time(&text)).transpose()?;
         ensure!(time.is_none() || input.is_global(), "it can set a timestamp only before rows are put into windows");
-        let form = Form::Rows(select.fields.clone());
-        let step = each(move |mut frame, context| {
+        let (form, fields) = (Form::Rows(select.fields.clone()), input.schema().fields().clone());
+        let compute = move |mut frame: Frame| {
             if let Some(filter) = &filter {
                 frame = frame.filter(&filter.test(&frame)?)?;
             }
@@ -57,9 +83,22 @@ impl Transform for Functor {
             if let Some(time) = &time {
                 frame = time.stamp(frame)?;
             }
-            context.emit(frame.with(columns))
+            anyhow::Ok(frame.with(columns))
+        };
+        let Some(tag) = self.error_output else {
+            let step = each(move |frame, context| context.emit(naming_rows(frame, &fields, &compute)?));
+            return Ok(graph.map("Select", &input, form, step)?.into_outputs());
+        };
+        let errors = ErrorOutput::new(tag.clone(), vec![(String::new(), fields)])?;
+        let forms = [(OUTPUT, form), (tag.as_str(), errors.form())];
+        let step = each(move |frame, context| {
+            let (passed, failures) = sift(&frame, &compute)?;
+            if !failures.is_empty() {
+                context.emit_to(&errors.tag, errors.rows(0, failures)?)?;
+            }
+            passed.map_or(Ok(()), |rows| context.emit_to(OUTPUT, rows))
         });
-        Ok(graph.map("Select", &input, form, step)?.into_outputs())
+        graph.apply("Select", &input, &forms, step)
     }
 }
 
@@ -80,12 +119,16 @@ impl Transform for Split {
         let scope = Scope::of(input.schema())?;
         let routes = self.outputs.iter().map(|(name, text)| Ok((name.clone(), scope.predicate(text)?)));
         let (routes, otherwise) = (routes.collect::<Result<Vec<_>>>()?, self.otherwise.clone());
+        let fields = input.schema().fields().clone();
         let step = each(move |frame, context| {
+            let verdicts = naming_rows(frame.clone(), &fields, |rows| {
+                let tests = routes.iter().map(|(_, condition)| Ok(Arc::new(condition.test(&rows)?) as ArrayRef));
+                Ok(rows.with(tests.collect::<Result<_>>()?))
+            })?;
             let mut routed = BooleanArray::from(vec![false; frame.len()]);
-            for (name, condition) in &routes {
-                let meets = condition.test(&frame)?;
-                routed = or(&routed, &meets)?;
-                context.emit_to(name, frame.filter(&meets)?)?;
+            for ((name, _), meets) in routes.iter().zip(&verdicts.columns) {
+                routed = or(&routed, meets.as_boolean())?;
+                context.emit_to(name, frame.filter(meets.as_boolean())?)?;
             }
             let Some(name) = &otherwise else { return Ok(()) };
             context.emit_to(name, frame.filter(&not(&routed)?)?)

@@ -293,6 +293,18 @@ impl<'a> Graph<'a> {
         self.add(name, pardo, std::slice::from_ref(input), input, forms)
     }
 
+    /// One collection of the rows of all, which have the same columns.
+    pub fn flatten_rows(&mut self, name: &str, inputs: &[Stream]) -> Result<Stream> {
+        let [first, rest @ ..] = inputs else { bail!("it reads no input") };
+        if rest.is_empty() {
+            return Ok(first.clone());
+        }
+        let is_alike = |other: &Stream| other.strategy.window_fn == first.strategy.window_fn;
+        ensure!(rest.iter().all(is_alike), "its inputs have different windows, so their rows cannot share an output");
+        let like = Stream { is_bounded: inputs.iter().all(|input| input.is_bounded), ..first.clone() };
+        Self::only(self.add(name, spec(transform::FLATTEN, ()), inputs, &like, &[(OUTPUT, first.form())])?)
+    }
+
     /// A step with one output.
     pub fn map(&mut self, name: &str, input: &Stream, form: Form, step: impl Step + 'static) -> Result<Stream> {
         Self::only(self.apply(name, input, &[(OUTPUT, form)], step)?)

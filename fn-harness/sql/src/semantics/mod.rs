@@ -4,6 +4,9 @@
 //! - Floats that are equal have the same bits wherever they are compared ([floats]).
 //! - `now()` and its kin read the clock ([clock]).
 //! - Functions such as `nvl2`, which exist only as rewrites, are rewritten.
+//! - A sum of floats over a frame that slides forgets the values that have left it ([sliding]).
+//! - As a query is planned, `EXCEPT ALL` and its kin count duplicates ([multisets]), and the sides of an outer join share
+//!   the columns of its `USING` ([using]).
 //!
 //! A plan is corrected after it has been optimized, and keeps its nodes and columns. Those decide what a checkpoint
 //! holds, so they must not depend on these rules.
@@ -11,21 +14,38 @@
 mod arithmetic;
 mod clock;
 mod floats;
+mod multisets;
+mod sliding;
 mod sum;
+mod using;
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchemaRef, Result};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::sql::parser::Statement;
 
 pub(super) use arithmetic::RefuseConstantOverflow;
 pub(super) use clock::now_in_micros;
 pub(super) use floats::canonical;
+
+/// The plan of a statement, not yet analyzed.
+pub(super) async fn plan_statement(session: &SessionState, text: &str) -> Result<LogicalPlan> {
+    let statement = session.sql_to_statement(text, &session.config_options().sql_parser.dialect)?;
+    let mentions = match &statement {
+        Statement::Statement(standard) => using::Mentions::of(standard),
+        _ => using::Mentions::default(),
+    };
+    let plan = session.statement_to_plan(statement).await?;
+    let correct = |node| multisets::count_copies(node)?.transform_data(|node| mentions.merge_columns(node));
+    Ok(plan.transform_up_with_subqueries(correct)?.data)
+}
 
 /// `expr` must have its casts spelt out. The result may have another name.
 pub(super) fn correct(expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
@@ -42,6 +62,7 @@ pub(super) fn correct(expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
             other => other,
         };
         let expr = arithmetic::check_seconds(arithmetic::check(expr, schema)?.data, schema)?;
+        let expr = sliding::add_exactly(expr, schema)?;
         Ok(Transformed::yes(floats::compare_canonically(sum::check(expr, schema)?, schema)?))
     })?;
     Ok(corrected.data)

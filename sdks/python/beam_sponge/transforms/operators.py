@@ -1,4 +1,7 @@
-"""SQL, and the operators of SPADE and ScaleJoin. Expressions are in DataFusion's SQL."""
+"""SQL, and the operators of SPADE and ScaleJoin. Expressions are in DataFusion's SQL.
+
+With an `error_output`, a transform returns a dict of that and ``output``.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,6 +18,8 @@ class Sql(Native):
 
     NAME = "sql"
     query: str
+    _: KW_ONLY
+    error_output: str | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -26,6 +31,7 @@ class Functor(Native):
     _: KW_ONLY
     filter: str | None = None
     timestamp: str | None = None
+    error_output: str | None = None
 
 
 @dataclass(eq=False, repr=False)

@@ -146,8 +146,8 @@ def _column(kind: Any, outer: tuple[Any, ...]) -> _Column:
         if all(part in (parts[0], ...) for part in parts):
             item = _column(parts[0], outer)
             items = schema_pb2.ArrayType(element_type=item.type)
-            convert = functools.partial(_list, item.convert)
-            return _Column(schema_pb2.FieldType(array_type=items), convert)
+            to_list = functools.partial(_list, item.convert)
+            return _Column(schema_pb2.FieldType(array_type=items), to_list)
         kind = Any
     # What Beam takes for Any is refused at expansion, by the name of its field.
     return _Column(schemas.typing_to_runner_api(kind))

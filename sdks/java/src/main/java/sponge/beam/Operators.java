@@ -18,6 +18,14 @@ public final class Operators {
       super("sql");
       with("query", query);
     }
+
+    /**
+     * The name of an output for the rows on which an expression fails. By default they fail the
+     * job.
+     */
+    public Sql errorOutput(String errorOutput) {
+      return with("error_output", errorOutput);
+    }
   }
 
   /** Filters rows and computes columns. */
@@ -44,6 +52,14 @@ public final class Operators {
     /** An expression for a new event time. In a stream it must not be earlier than the old one. */
     public Functor timestamp(String timestamp) {
       return with("timestamp", timestamp);
+    }
+
+    /**
+     * The name of an output for the rows on which an expression fails. By default they fail the
+     * job.
+     */
+    public Functor errorOutput(String errorOutput) {
+      return with("error_output", errorOutput);
     }
   }
 

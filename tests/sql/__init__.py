@@ -1,0 +1,1 @@
+"""SQL logic tests, and seeded random queries against DuckDB and against batch."""
