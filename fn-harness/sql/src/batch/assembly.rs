@@ -34,7 +34,7 @@ impl Assembly<'_, '_> {
     fn add(&mut self, id: NodeId) -> Result<()> {
         let nodes = self.nodes.clone();
         match &nodes.all[id].kind {
-            Kind::Operator(_) | Kind::Output => Ok(()),
+            Kind::Operator(_) | Kind::Sieve(_) | Kind::Output => Ok(()),
             Kind::Scan(scan) => {
                 let splits = self.list(id, scan.table.path())?;
                 self.task("Scan", id, &splits, Some(scan.table.path()))
@@ -127,6 +127,7 @@ impl Assembly<'_, '_> {
                     outputs.push((Nodes::rows_tag(id), Form::Pairs));
                     outputs.extend(join.has_side_input().then_some(side));
                 }
+                Kind::Sieve(sieve) => sides.push(sieve.build),
                 Kind::Subquery(_) => outputs.push(side),
                 Kind::Output => outputs.push((OUTPUT.into(), self.form.clone())),
                 _ if route.last() == Some(&id) => outputs.push(rows),

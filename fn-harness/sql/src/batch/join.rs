@@ -12,8 +12,10 @@ use anyhow::{Result, bail};
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
-use datafusion::common::JoinType;
+use datafusion::common::{JoinType, NullEquality};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures_util::{TryStreamExt, stream};
@@ -21,6 +23,7 @@ use parking_lot::Mutex;
 use sponge_native::Context;
 
 use super::chunk::{self, Chunk, Partitioning, SHUFFLE_SEED, Sender, Side};
+use super::key_filter::KeyFilter;
 use super::leaf::{Leaf, Plan, over};
 use super::operator::with_inputs;
 use super::{failure, memory};
@@ -61,6 +64,8 @@ pub(super) struct Join {
 pub(super) struct Table {
     join: Plan,
     probe: Arc<Leaf>,
+    /// For each of the [sifted keys](sifted_keys), if it has one.
+    filters: Vec<(usize, Option<Arc<KeyFilter>>)>,
     partitions: AtomicUsize,
     task: Arc<TaskContext>,
     linger: Duration,
@@ -165,12 +170,16 @@ impl Join {
             batches.push(Chunk::read(side.fingerprint, chunk)?.decode()?);
             Ok(())
         })?;
+        let filter =
+            |(key, column): (Arc<dyn PhysicalExpr>, _)| Ok((column, KeyFilter::new(&*key, &batches)?.map(Arc::new)));
+        let filters = sifted_keys(template).into_iter().map(filter).collect::<Result<_, _>>().map_err(failure)?;
         let [build, probe] = template.children()[..] else { bail!("a join has two inputs") };
         let (build, probe) = (Leaf::reading(build, stream_of(batches)), Leaf::open(probe.schema(), SHARED_PARTITIONS));
         let join = over(template, vec![build, probe.clone()])?.reset_state()?;
         let mut table = Table {
             join,
             probe,
+            filters,
             partitions: AtomicUsize::new(0),
             task: memory::in_memory(context)?,
             linger: LEAST_LINGER,
@@ -198,6 +207,19 @@ fn follows_probe_rows(kind: JoinType) -> bool {
     matches!(kind, JoinType::Inner | JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark)
 }
 
+/// If the top of `plan` is a join that has no use for probe rows without a partner: each build key that is compared with
+/// a column of those, and that column.
+pub(super) fn sifted_keys(plan: &Plan) -> Vec<(Arc<dyn PhysicalExpr>, usize)> {
+    use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi, RightSemi};
+    let sifts = |join: &&HashJoinExec| {
+        matches!(join.join_type(), Inner | Left | LeftAnti | LeftMark | LeftSemi | RightSemi)
+            && join.null_equality() == NullEquality::NullEqualsNothing
+            && !join.null_aware
+    };
+    let keys = plan.downcast_ref::<HashJoinExec>().filter(sifts).into_iter().flat_map(HashJoinExec::on);
+    keys.filter_map(|(build, probe)| Some((build.clone(), probe.downcast_ref::<Column>()?.index()))).collect()
+}
+
 /// Names the broadcast of a build side.
 pub(super) struct SideInput {
     pub tag: String,
@@ -206,7 +228,16 @@ pub(super) struct SideInput {
 }
 
 impl Table {
+    /// Drops rows whose `column` cannot match the [sifted key](sifted_keys) with this position.
+    pub fn sift(&self, rows: SendableRecordBatchStream, key: usize, column: usize) -> SendableRecordBatchStream {
+        match &self.filters[key] {
+            (_, Some(filter)) => filter.apply(rows, column),
+            (_, None) => rows,
+        }
+    }
+
     pub fn probe(&self, rows: SendableRecordBatchStream) -> Result<SendableRecordBatchStream> {
+        let rows = self.filters.iter().enumerate().fold(rows, |rows, (key, (column, _))| self.sift(rows, key, *column));
         let partition = self.partitions.fetch_add(1, Ordering::Relaxed);
         self.probe.attach(partition, rows);
         Ok(self.join.execute(partition, self.task.clone())?)

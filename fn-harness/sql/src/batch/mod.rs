@@ -13,6 +13,7 @@ mod chunk;
 mod compose;
 mod join;
 mod join_order;
+mod key_filter;
 mod leaf;
 mod memory;
 mod node;

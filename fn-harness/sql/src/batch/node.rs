@@ -27,6 +27,7 @@ pub(super) enum Kind {
     /// A plan that reads nothing, such as `VALUES`.
     Constant(Plan),
     Operator(Operator),
+    Sieve(Sieve),
     /// The nodes behind it get each bucket whole.
     Shuffle(Partitioning),
     /// Hands rows to a task that waits for side inputs. A task that has waited for them itself passes it.
@@ -42,6 +43,16 @@ pub(super) enum Kind {
     },
     Subquery(Subquery),
     Output,
+}
+
+/// Drops rows that a later join would have no use for, if its build side is small.
+#[derive(Clone, Copy)]
+pub(super) struct Sieve {
+    pub build: NodeId,
+    /// The position of one of that join's sifted keys.
+    pub key: usize,
+    /// The column that will be compared with it.
+    pub column: usize,
 }
 
 pub(super) struct Node {
@@ -79,7 +90,10 @@ impl Nodes {
     }
 
     pub fn begins_task(&self, id: NodeId) -> bool {
-        !matches!(self.all[id].kind, Kind::Operator(_) | Kind::Build | Kind::Subquery(_) | Kind::Output)
+        !matches!(
+            self.all[id].kind,
+            Kind::Operator(_) | Kind::Sieve(_) | Kind::Build | Kind::Subquery(_) | Kind::Output
+        )
     }
 
     /// The nodes that the task which begins at `head` may reach. At a join it may end early.
@@ -87,7 +101,7 @@ impl Nodes {
         // The input of any other task would have to wait in its state, and could not fuse or come in pages.
         let can_wait = matches!(self.all[head].kind, Kind::Scan(_) | Kind::Constant(_) | Kind::Relay);
         let passes = |&id: &NodeId| match &self.all[id].kind {
-            Kind::Operator(_) => true,
+            Kind::Operator(_) | Kind::Sieve(_) => true,
             Kind::Relay => can_wait,
             Kind::Join { join, .. } => matches!(join.strategy, Strategy::Broadcast),
             _ => false,
@@ -127,6 +141,7 @@ impl fmt::Display for Nodes {
                 }
                 Kind::Constant(plan) => headline(plan),
                 Kind::Operator(operator) => headline(&operator.template),
+                Kind::Sieve(Sieve { build, column, .. }) => format!("filter column {column} by the keys of {build}"),
                 Kind::Shuffle(partitioning) => format!("shuffle {partitioning}"),
                 Kind::Relay => "wait for side inputs".into(),
                 Kind::Funnel => "collect the results".into(),

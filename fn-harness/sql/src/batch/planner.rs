@@ -28,9 +28,9 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::chunk::Partitioning;
-use super::join::Join;
+use super::join::{Join, sifted_keys};
 use super::leaf::{Content, Leaf, Plan};
-use super::node::{Kind, Node, NodeId, Nodes};
+use super::node::{Kind, Node, NodeId, Nodes, Sieve};
 use super::operator::{Operator, expressions};
 use super::scan::{Origin, Scan};
 use super::subquery::Subquery;
@@ -136,6 +136,11 @@ impl Planner<'_> {
 
     /// Adds the nodes of `plan`.
     fn flow(&mut self, plan: &Plan) -> Result<Flow> {
+        self.sifted_flow(plan, Vec::new())
+    }
+
+    /// The same, with these `sieves` on its columns. They are worth it before an aggregate, whose groups they spare.
+    fn sifted_flow(&mut self, plan: &Plan, sieves: Vec<Sieve>) -> Result<Flow> {
         let subqueries = if expressions(plan)?.iter().any(has_subquery) { self.subqueries.clone() } else { Vec::new() };
         if let Some(leaf) = plan.downcast_ref::<Leaf>() {
             return self.leaf(leaf, plan);
@@ -154,7 +159,17 @@ impl Planner<'_> {
             }
             [build, probe] if Join::is_one(plan) => flow = self.join(plan, [build, probe], &subqueries)?,
             [input] => {
-                flow = self.flow(input)?;
+                let below = |sieve: Sieve| Some(Sieve { column: input_column(plan, sieve.column)?, ..sieve });
+                let sieves = Vec::from_iter(sieves.into_iter().filter_map(below));
+                if is_partial_aggregate(plan) && !sieves.is_empty() {
+                    flow = Flow { is_gathered: false, ..self.flow(input)? };
+                    self.append(&mut flow, Kind::Relay, &[]);
+                    for sieve in sieves {
+                        self.append(&mut flow, Kind::Sieve(sieve), &[]);
+                    }
+                } else {
+                    flow = self.sifted_flow(input, sieves)?;
+                }
                 self.operator(&mut flow, plan, &subqueries)?;
             }
             _ => bail!("{} does not run in stages", plan.name()),
@@ -200,7 +215,10 @@ impl Planner<'_> {
     fn join(&mut self, plan: &Plan, [build, probe]: [&Plan; 2], subqueries: &[NodeId]) -> Result<Flow> {
         let mut built = self.flow(build)?;
         let build = self.append(&mut built, Kind::Build, subqueries);
-        let mut flow = self.flow(probe)?;
+        // The table that sifts cannot be built without the values of its subqueries.
+        let keys = sifted_keys(plan).into_iter().filter(|_| subqueries.is_empty()).enumerate();
+        let mut flow =
+            self.sifted_flow(probe, keys.map(|(key, (_, column))| Sieve { build, key, column }).collect())?;
         flow.source_bytes += std::mem::take(&mut built.source_bytes);
         let join = Box::new(Join::new(plan, flow.buckets())?);
         if join.has_side_input() {
@@ -215,8 +233,7 @@ impl Planner<'_> {
     fn operator(&mut self, flow: &mut Flow, plan: &Plan, subqueries: &[NodeId]) -> Result<()> {
         self.prune(flow, plan)?;
         let aggregate = plan.downcast_ref::<AggregateExec>();
-        let is_partial = aggregate.is_some_and(|aggregate| *aggregate.mode() == AggregateMode::Partial);
-        let is_per_row = is_partial || plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
+        let is_per_row = is_partial_aggregate(plan) || plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
         if flow.is_gathered {
             // All rows are at hand.
         } else if is_per_row || plan.is::<UnnestExec>() || plan.is::<LocalLimitExec>() {
@@ -266,6 +283,23 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
+
+fn is_partial_aggregate(plan: &Plan) -> bool {
+    plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| *aggregate.mode() == AggregateMode::Partial)
+}
+
+/// The column of its input that a `column` of `plan` is, if rows with other values there do not affect it.
+fn input_column(plan: &Plan, column: usize) -> Option<usize> {
+    let expr = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        return Some(filter.projection().as_ref().map_or(column, |kept| kept[column]));
+    } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        &projection.expr()[column].expr
+    } else {
+        let keys = plan.downcast_ref::<AggregateExec>()?.group_expr();
+        &keys.expr().get(column).filter(|_| !keys.has_grouping_set())?.0
+    };
+    Some(expr.downcast_ref::<Column>()?.index())
 }
 
 /// Whether a join tests a subquery in a way that only a physical plan can have the other way round.

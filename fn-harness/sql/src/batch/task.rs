@@ -15,7 +15,7 @@ use sponge_rows::{Frame, Place, frame};
 use super::chunk::{Chunk, Partitioning, Sender, Side};
 use super::join::{Join, Lease, Pass, SideInput, Strategy};
 use super::memory;
-use super::node::{Kind, NodeId, Nodes};
+use super::node::{Kind, NodeId, Nodes, Sieve};
 use super::operator::Operator;
 use super::pump::Pump;
 
@@ -51,6 +51,7 @@ pub(super) fn load_subqueries(nodes: &Nodes, node: NodeId, context: &Context<'_>
 enum Link<'a> {
     Operator(&'a Operator),
     Probe(Lease),
+    Sift(Lease, Sieve),
 }
 
 /// Where the rows of a task leave it.
@@ -114,6 +115,12 @@ impl<'a> Chain<'a> {
                     links.push(Link::Operator(operator));
                     continue;
                 }
+                Kind::Sieve(sieve) => {
+                    let (_, join) = nodes.join_of(sieve.build).context("a build side has no join")?;
+                    let table = join.table(&nodes.side_input(sieve.build), context)?;
+                    links.extend(table.map(|table| Link::Sift(table, *sieve)));
+                    continue;
+                }
                 Kind::Relay if route.last() != Some(&id) => continue,
                 Kind::Join { join, build } => {
                     let table = join.table(&nodes.side_input(*build), context)?;
@@ -151,6 +158,7 @@ impl<'a> Chain<'a> {
         let connect = |rows, link: &Link<'_>| match link {
             Link::Operator(operator) => operator.start(rows, &self.spilling, context.space()),
             Link::Probe(Lease(table)) => table.probe(rows),
+            Link::Sift(Lease(table), sieve) => Ok(table.sift(rows, sieve.key, sieve.column)),
         };
         self.pump = Some(Pump::new(|rows| self.links.iter().try_fold(first(rows)?, connect))?);
         Ok(())

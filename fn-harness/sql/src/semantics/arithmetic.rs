@@ -19,6 +19,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr_common::datum;
 
+use super::small_decimals;
+
 /// Replaces the top of `expr`, if it is arithmetic that could overflow in silence.
 pub(super) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_integer = |operand: &Expr| operand.get_type(schema).map(|it| it.is_integer());
@@ -86,7 +88,12 @@ impl Checked {
             Operator::Multiply => numeric::mul,
             _ => numeric::div,
         };
-        datum::apply(left, right, |left, right| check_precision(kernel(left, right)?))
+        datum::apply(left, right, |left, right| {
+            match small_decimals::compute(self.operator, left, right, &self.result) {
+                Some(result) => Ok(result),
+                None => check_precision(kernel(left, right)?),
+            }
+        })
     }
 }
 

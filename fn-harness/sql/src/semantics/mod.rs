@@ -16,6 +16,7 @@ mod clock;
 mod floats;
 mod multisets;
 mod sliding;
+mod small_decimals;
 mod sum;
 mod using;
 
