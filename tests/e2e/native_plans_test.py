@@ -104,6 +104,29 @@ def test_a_later_condition_sees_only_the_rows_that_an_earlier_one_kept(sponge, t
     assert written(tmp_path) == [("9",)]
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id FROM PCOLLECTION WHERE 10 / d > 1",
+        "SELECT id, 10 / d AS q FROM PCOLLECTION",
+        "SELECT id, sum(10 / d) AS q FROM PCOLLECTION GROUP BY id",
+    ],
+)
+def test_an_error_names_its_row(sponge, tmp_path, query):
+    pipeline = sponge.pipeline()
+    write(table(pipeline, tmp_path, "t", id=[1, 2, 3], d=[5, 0, 2]) | Sql(query), tmp_path)
+    with pytest.raises(Exception, match=r"the row \(id=2, d=0\): .*Divide by zero"):
+        finished(pipeline)
+
+
+def test_the_left_of_an_and_guards_its_right(sponge, tmp_path):
+    pipeline = sponge.pipeline()
+    rows = table(pipeline, tmp_path, "t", d=[*range(1, 20), 0])
+    write(rows | Sql("SELECT d FROM PCOLLECTION WHERE d <> 0 AND 10 / d > 5"), tmp_path)
+    finished(pipeline)
+    assert written(tmp_path) == [(1,)]
+
+
 def test_a_query_that_is_read_twice_is_computed_once(sponge, tmp_path):
     pipeline = sponge.pipeline()
     rows = table(pipeline, tmp_path, "t", n=range(50))

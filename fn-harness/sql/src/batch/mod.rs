@@ -11,6 +11,7 @@ mod assembly;
 mod cardinality;
 mod chunk;
 mod compose;
+mod condition;
 mod join;
 mod join_order;
 mod key_filter;
@@ -75,6 +76,7 @@ impl Transform for Query {
 fn failure(error: DataFusionError) -> anyhow::Error {
     match error.find_root() {
         DataFusionError::IoError(_) => error.into(),
+        DataFusionError::External(ours) => crate::bad_data(ours),
         _ => crate::bad_data(error),
     }
 }

@@ -12,11 +12,14 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use sponge_state::Space;
 
+use super::chunk::relabel;
+use super::condition::{Condition, evaluate_by_parts};
 use super::leaf::{Leaf, Plan, over};
 use crate::exprs::SESSION;
 
@@ -35,6 +38,10 @@ impl Operator {
         if template.required_input_ordering().iter().any(Option::is_some) {
             template = EnsureRequirements::new().optimize(template, SESSION.config_options())?;
             template = OptimizeAggregateOrder::new().optimize(template, SESSION.config_options())?;
+        }
+        if let Some(filter) = template.clone().downcast_ref::<FilterExec>() {
+            let condition = Arc::new(Condition([filter.predicate().clone()]));
+            template = Arc::new(FilterExecBuilder::from(filter).with_predicate(condition).build()?);
         }
         Ok(Self { template, per_row: if is_per_row { expressions(plan)? } else { Vec::new() } })
     }
@@ -88,21 +95,10 @@ struct Running {
 }
 
 impl Running {
-    /// Adds the first row of `batch` on which one of `exprs` fails, if there is one.
+    /// The error of the first row of `batch` on which one of `exprs` fails, or else `error`.
     fn with_row(&self, error: DataFusionError, batch: RecordBatch, exprs: &[Arc<dyn PhysicalExpr>]) -> DataFusionError {
         let leaf = std::iter::successors(Some(&self.copy), |plan| plan.children().pop()).last().unwrap_or(&self.copy);
-        let fails = |rows: &RecordBatch| exprs.iter().any(|expr| expr.evaluate(rows).is_err());
-        let Some(mut rows) = super::chunk::relabel(batch, &leaf.schema()).ok().filter(fails) else { return error };
-        while rows.num_rows() > 1 {
-            let half = rows.num_rows() / 2;
-            rows = Some(rows.slice(0, half)).filter(fails).unwrap_or_else(|| rows.slice(half, rows.num_rows() - half));
-        }
-        let value = |(field, column): (&arrow::datatypes::FieldRef, _)| {
-            format!("{}={}", field.name(), arrow::util::display::array_value_to_string(column, 0).unwrap_or_default())
-        };
-        let row =
-            Vec::from_iter(rows.schema_ref().fields().iter().zip(rows.columns()).map(|(a, b)| value((a, b.as_ref()))));
-        error.context(format!("the row ({})", row.join(", ")))
+        relabel(batch, &leaf.schema()).ok().and_then(|batch| evaluate_by_parts(exprs, &batch).err()).unwrap_or(error)
     }
 }
 
