@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DataFusionError};
 use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TableScan, Volatility,
@@ -47,7 +48,11 @@ pub(super) fn compose(graph: &mut Graph<'_>) -> Result<Composed> {
         let estimates = tables.iter().map(|(id, table)| Ok((id.clone(), table.estimate()?)));
         Ok(serde_json::to_vec(&Memo { estimates: estimates.collect::<Result<_>>()? })?)
     })?;
-    let mut composer = Composer { graph, members: &members, memo: serde_json::from_slice(&memo)?, origins: Vec::new() };
+    // The names that the optimizer makes up are numbered. Every process that plans this query must come to the same.
+    let mut session = SESSION.clone();
+    session.execution_props_mut().alias_generator = Arc::default();
+    let mut composer =
+        Composer { graph, session, members: &members, memo: serde_json::from_slice(&memo)?, origins: Vec::new() };
     let plan = composer.plan_of(members.first().context("it has no members")?)?;
     let optimizer = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
     let plan = optimizer.optimize(reorder(plan)?, &*SESSION, |_, _| {})?;
@@ -56,6 +61,7 @@ pub(super) fn compose(graph: &mut Graph<'_>) -> Result<Composed> {
 
 struct Composer<'a> {
     graph: &'a Graph<'a>,
+    session: SessionState,
     members: &'a [Member],
     memo: Memo,
     origins: Vec<Origin>,
@@ -64,7 +70,7 @@ struct Composer<'a> {
 impl Composer<'_> {
     fn plan_of(&mut self, member: &Member) -> Result<LogicalPlan> {
         let relation = Relation::of(member)?;
-        let composed = SESSION.optimize(&relation.plan)?.transform_up_with_subqueries(|node| {
+        let composed = self.session.optimize(&relation.plan)?.transform_up_with_subqueries(|node| {
             let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
             let Some(input) = relation.input(scan.table_name.table()) else { return Ok(Transformed::no(node)) };
             self.replace(scan, input).map(Transformed::yes).map_err(|error| DataFusionError::External(error.into()))
