@@ -99,6 +99,12 @@ pub mod native {
     /// Says that its transforms were expanded for deterministic mode.
     pub const DETERMINISTIC: &str = "sponge:capability:deterministic:v1";
     pub const STEP: &str = "sponge:native:step:v1";
+    /// The function of a ParDo that stands for an operator which groups rows in Beam's windows.
+    pub const GROUPING_OPERATOR: &str = "sponge:native:operator:grouping:v1";
+    /// The same, for one that takes rows in order of time.
+    pub const ORDERED_OPERATOR: &str = "sponge:native:operator:ordered:v1";
+    /// Display data of such a ParDo: the types of the columns that it stores.
+    pub const STORED_COLUMNS: &str = "sponge:native:stored_columns:v1";
     /// Tags the input of a group or a stateful step that begins with one pair of empty byte strings.
     pub const SEEDED: &str = "sponge:native:seeded:v1";
 }

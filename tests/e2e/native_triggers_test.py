@@ -1,5 +1,8 @@
 """Aggregates and joins under triggers and allowed lateness."""
 
+import collections
+import random
+
 import apache_beam as beam
 import pytest
 from apache_beam.testing import test_stream
@@ -7,6 +10,7 @@ from apache_beam.transforms import trigger, window
 from apache_beam.utils.windowed_value import PaneInfoTiming
 
 from beam_sponge import transforms as native
+from kit.jobs import metric
 from kit.rows import expect, sales
 
 ACCUMULATING = trigger.AccumulationMode.ACCUMULATING
@@ -51,21 +55,115 @@ def test_a_late_row_fires_only_its_key(sponge, mode):
         )
 
 
-def test_panes_are_those_of_beams_own_combiner(sponge, journal):
-    """A key fires even if its result stays the same. So many rows make the engine fold packs."""
-    firing = trigger.AfterWatermark(early=EACH_ROW, late=EACH_ROW)
-    with sponge.pipeline("--streaming") as p:
-        rows = keys(p, [range(200), *([n % 2] for n in range(70))], [[5], [900]])
-        rows |= windows(firing, ACCUMULATING)
+def random_rows(pipeline):
+    """Out of order, and some late or too late. Key 0 has enough for its cell to be folded."""
+    rng, stream = random.Random(0), test_stream.TestStream()
+    for watermark in range(0, 60, 3):
+        for _ in range(2):
+            some = [(rng.choice([0, 0, rng.randrange(9)]), rng.randrange(99)) for _ in range(9)]
+            stream.add_elements(
+                [window.TimestampedValue(row, watermark + rng.randrange(-9, 9)) for row in some]
+            )
+        stream.advance_watermark_to(watermark + 3)
+    rows = pipeline | stream.advance_watermark_to_infinity()
+    return rows | beam.Map(lambda row: beam.Row(k=int(row[0]), n=int(row[1])))
+
+
+def with_place(
+    row, pane=beam.DoFn.PaneInfoParam, span=beam.DoFn.WindowParam, at=beam.DoFn.TimestampParam
+):
+    named = [pane.timing, pane.index, pane.is_last, span.start.micros, span.end.micros, at.micros]
+    return [row[0], row[1] or 0, *named]
+
+
+THREE_ROWS, FIXED, SESSIONS = trigger.AfterCount(3), window.FixedWindows(20), window.Sessions(2)
+EARLY_AND_LATE = trigger.AfterWatermark(early=THREE_ROWS, late=EACH_ROW)
+EARLIEST = window.TimestampCombiner.OUTPUT_AT_EARLIEST
+LATEST = window.TimestampCombiner.OUTPUT_AT_LATEST
+STRATEGIES = {
+    "once": beam.WindowInto(window.SlidingWindows(6, 3)),
+    "accumulating": beam.WindowInto(
+        FIXED, EARLY_AND_LATE, accumulation_mode=ACCUMULATING, allowed_lateness=4
+    ),
+    "discarding": beam.WindowInto(
+        FIXED, EARLY_AND_LATE, accumulation_mode=DISCARDING, allowed_lateness=4
+    ),
+    "finishing": beam.WindowInto(FIXED, THREE_ROWS, accumulation_mode=DISCARDING),
+    "earliest": beam.WindowInto(FIXED, timestamp_combiner=EARLIEST),
+    "latest": beam.WindowInto(
+        FIXED, THREE_ROWS, accumulation_mode=DISCARDING, timestamp_combiner=LATEST
+    ),
+    "sessions": beam.WindowInto(SESSIONS, allowed_lateness=20),
+    "counted sessions": beam.WindowInto(
+        SESSIONS, EARLY_AND_LATE, accumulation_mode=ACCUMULATING, allowed_lateness=3
+    ),
+}
+
+
+def test_panes_and_dropped_rows_are_those_of_beams_own_group(sponge, journal):
+    p = sponge.pipeline("--streaming", "--allow_unsafe_triggers")
+    rows = random_rows(p)
+    for name, strategy in STRATEGIES.items():
+        windowed = rows | f"Rows {name}" >> native.Functor() | name >> strategy
+        pairs = windowed | f"Pairs {name}" >> beam.Map(lambda row: (row.k, row.n))
+        groups = pairs | f"beams {name}" >> beam.GroupByKey()
         results = {
-            "ours": rows | native.Aggregate("max(k) AS most", group_by="k"),
-            "beams": rows | beam.Map(lambda row: (row.k, row.k)) | beam.CombinePerKey(max),
+            "ours": windowed | f"ours {name}" >> native.Aggregate("sum(n) AS n", group_by="k"),
+            "beams": groups | f"Sum {name}" >> beam.MapTuple(lambda k, ns: (k, sum(ns))),
         }
-        for name, panes in results.items():
-            timed = panes | f"Time {name}" >> beam.Map(with_timing)
-            timed | f"Note {name}" >> beam.Map(lambda row, name=name: journal.write([name, row]))
-    ours, beams = (sorted(row for by, row in journal.read() if by == name) for name in results)
-    assert ours == beams != []
+        for by, panes in results.items():
+            placed = panes | f"Place {by} {name}" >> beam.Map(with_place)
+            note = beam.Map(lambda row, label: journal.write([label, row]), f"{by} {name}")
+            placed | f"Note {by} {name}" >> note
+    result = p.run()
+    result.wait_until_finish()
+
+    dropped = collections.Counter()
+    for each in metric(result, "counters", "dropped_late_elements"):
+        dropped[each.key.step.split("/")[0]] += each.committed
+    assert dropped["ours finishing"] > 0 < dropped["ours once"]
+    for name in STRATEGIES:
+        ours, beams = (
+            sorted(row for label, row in journal.read() if label == f"{by} {name}")
+            for by in ("ours", "beams")
+        )
+        assert ours == beams != [], name
+        assert dropped[f"ours {name}"] == dropped[f"beams {name}"], name
+
+
+def test_each_key_of_a_join_has_its_own_trigger_and_sessions(sponge):
+    pair = {"keys": "k", "select": ["left.k", "left.at AS a", "right.at AS b"]}
+    stream = test_stream.TestStream()
+    for some in [[(1, 1), (2, 2), (3, 3)], [(1, 2), (2, 9)], [(3, 4)]]:
+        stream.add_elements([window.TimestampedValue(row, row[1]) for row in some])
+    with sponge.pipeline("--streaming") as p:
+        rows = p | stream.advance_watermark_to_infinity()
+        rows |= beam.Map(lambda row: beam.Row(k=int(row[0]), at=int(row[1])))
+        cases = {
+            "Sessions": (beam.WindowInto(window.Sessions(3)), [(1, 1, 2), (3, 3, 4)]),
+            "Counted": (
+                windows(trigger.Repeatedly(trigger.AfterCount(4)), ACCUMULATING, lateness=0),
+                [(1, 1, 2), (2, 2, 9), (3, 3, 4)],
+            ),
+        }
+        for name, (strategy, expected) in cases.items():
+            left = rows | f"Window {name}" >> strategy
+            sides = (left, left | f"Right {name}" >> native.Functor())
+            joined = sides | name >> native.Join(filter="left.at < right.at", **pair)
+            expect(joined, expected, f"Check {name}")
+
+
+@pytest.mark.conformance
+def test_an_aggregate_runs_in_windows_that_only_the_sdk_can_merge(sponge):
+    class Visits(window.Sessions):
+        def to_runner_api_parameter(self, context):
+            return window.WindowFn.to_runner_api_parameter(self, context)
+
+    with sponge.pipeline() as p:
+        totals = (
+            sales(p) | beam.WindowInto(Visits(3)) | native.Aggregate("sum(units)", group_by="item")
+        )
+        expect(totals, [("tea", 7), ("jam", 1), ("tea", 13), ("jam", 4)])
 
 
 def test_a_late_row_meets_the_rows_before_it(sponge):
@@ -105,10 +203,7 @@ def test_sliding_windows_put_a_late_row_at_its_time(sponge):
             native.Sql("SELECT k FROM PCOLLECTION WHERE k = (SELECT max(k) FROM PCOLLECTION)"),
             "would miss the rows of other panes",
         ),
-        (windows(EACH_ROW, lateness=0), native.Sql(COUNTS), "its trigger can finish"),
-        (windows(EACH_ROW, lateness=0), native.Aggregate("count(*) AS n"), "can finish"),
         (windows(EACH_ROW, lateness=0), native.WriteFiles("out", "json"), "can finish"),
-        (windows(trigger.AfterWatermark(), ACCUMULATING), native.Sql(SELF_JOIN), "can finish"),
         (windows(mode=ACCUMULATING), native.Sort("k"), "late rows cannot accumulate"),
     ],
 )

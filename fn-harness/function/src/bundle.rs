@@ -31,8 +31,14 @@ pub(crate) async fn run(
         Arc::new(RemoteState { number, sender: sender.clone(), is_blank, answers: Mutex::new(answers) }) as _
     });
     let timers = start.timers.into_iter().map(|stream| (stream.index as usize, stream.bytes)).collect();
-    let mut session =
-        executor.start(Bundle { function, input: start.input, timers, state, cache_tokens: start.cache_tokens });
+    let mut session = executor.start(Bundle {
+        function,
+        input: start.input,
+        columnar: Vec::new(),
+        timers,
+        state,
+        cache_tokens: start.cache_tokens,
+    });
 
     let mut has_finished = false;
     loop {
@@ -64,6 +70,11 @@ pub(crate) async fn run(
 fn frame_of(event: Event) -> Body {
     match event {
         Event::Data { sink, bytes } => Body::Data(Stream { index: sink as u32, bytes }),
+        Event::Columnar { sink, batch } => {
+            let mut bytes = Vec::new();
+            batch.write(&mut bytes);
+            Body::Data(Stream { index: sink as u32, bytes: bytes.into() })
+        }
         Event::Timers { family, bytes } => Body::Timers(Stream { index: family as u32, bytes }),
         Event::Split(split) => Body::WasSplit(split),
         Event::Progress(metrics) => Body::Progress(Report { metrics, ..Report::default() }),

@@ -135,7 +135,8 @@ impl Resident {
         self.host.ready().await.context("The function cannot set up the job's code")?;
         for function in self.to_prime.iter().cloned() {
             let (input, timers, state, cache_tokens) = Default::default();
-            let mut session = self.executor.start(Bundle { function, input, timers, state, cache_tokens });
+            let mut session =
+                self.executor.start(Bundle { function, input, columnar: Vec::new(), timers, state, cache_tokens });
             while let Some(event) = session.events.recv().await {
                 if let Event::Finished(outcome) = event {
                     outcome.context("The function cannot set up the job's code")?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sponge_coders::{Attachment, Batch, BatchBuilder, Row};
+use sponge_coders::{Attachment, Batch, BatchBuilder, Pack, Packed, Row};
 use sponge_state::{QueuedBatch, Space, StateError, StoredBatch};
 
 use crate::key_routing::KeyRouting;
@@ -64,6 +64,52 @@ impl Storage {
             self.flush(bucket);
         }
     }
+
+    fn push_whole(&mut self, bucket: &mut Option<Box<Bucket>>, batch: Batch) {
+        let bucket = bucket.get_or_insert_default();
+        self.flush(bucket);
+        bucket.full.extend(self.store(batch));
+    }
+
+    /// Adds an element whose value is an encoded pack.
+    fn push_encoded_pack(&mut self, routing: &KeyRouting, buckets: &mut [Option<Box<Bucket>>], row: Row<'_>) {
+        match Pack::keyed_in(row.value) {
+            Ok(Some(pack)) => self.push_rows(routing, buckets, &pack, row),
+            Ok(None) => self.push(&mut buckets[routing.bucket(row.key)], row, |_| {}),
+            Err(error) => self.fault = Some(error.into()),
+        }
+    }
+
+    /// Adds each row of `pack` to the bucket of its key group, in an element that is otherwise `like` this.
+    fn push_rows(&mut self, routing: &KeyRouting, buckets: &mut [Option<Box<Bucket>>], pack: &Pack, like: Row<'_>) {
+        match pack.divide(buckets.len(), |group| routing.bucket_of_group(group)) {
+            Ok(parts) => {
+                for (bucket, part) in parts {
+                    let batch = Batch::columnar(Packed::One(part), like.timestamp, like.windows, like.pane);
+                    self.push_whole(&mut buckets[bucket], batch);
+                }
+            }
+            Err(error) => self.fault = Some(error.into()),
+        }
+    }
+
+    fn push_packs(&mut self, routing: &KeyRouting, buckets: &mut [Option<Box<Bucket>>], batch: &Batch) {
+        match batch.packed() {
+            Some(Packed::One(pack)) if pack.key_groups.is_some() => {
+                for run in batch.runs() {
+                    let (timestamp, windows, pane) = (batch.timestamp(0), run.windows, run.pane);
+                    self.push_rows(
+                        routing,
+                        buckets,
+                        pack,
+                        Row { key: Pack::KEY, value: &[], timestamp, windows, pane },
+                    );
+                }
+            }
+            Some(_) => self.push_whole(&mut buckets[routing.bucket(Pack::KEY)], batch.clone()),
+            None => batch.for_each(|row| self.push_encoded_pack(routing, buckets, row)),
+        }
+    }
 }
 
 impl Collector {
@@ -111,8 +157,11 @@ impl Collector {
     pub fn push_with(&mut self, output: usize, row: Row<'_>, size: usize, rest: impl Fn(&mut Vec<u8>)) {
         self.storage.bytes += row.key.len() + row.value.len() + size + 16;
         for (routing, buckets) in self.outputs[output].iter().zip(&mut self.buckets[output]) {
-            let bucket = routing.as_ref().map_or(0, |routing| routing.bucket(row.key));
-            self.storage.push(&mut buckets[bucket], row, &rest);
+            match routing {
+                Some(routing) if routing.divides_packs() => self.storage.push_encoded_pack(routing, buckets, row),
+                Some(routing) => self.storage.push(&mut buckets[routing.bucket(row.key)], row, &rest),
+                None => self.storage.push(&mut buckets[0], row, &rest),
+            }
         }
     }
 
@@ -121,14 +170,11 @@ impl Collector {
         self.storage.bytes += batch.bytes();
         for (routing, buckets) in self.outputs[output].iter().zip(&mut self.buckets[output]) {
             match routing {
+                Some(routing) if routing.divides_packs() => self.storage.push_packs(routing, buckets, batch),
                 Some(routing) => {
                     batch.for_each(|row| self.storage.push(&mut buckets[routing.bucket(row.key)], row, |_| {}));
                 }
-                None => {
-                    let only = buckets[0].get_or_insert_default();
-                    self.storage.flush(only);
-                    only.full.extend(self.storage.store(batch.clone()));
-                }
+                None => self.storage.push_whole(&mut buckets[0], batch.clone()),
             }
         }
     }

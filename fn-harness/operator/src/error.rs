@@ -28,6 +28,7 @@ impl From<StateError> for JobError {
     fn from(error: StateError) -> Self {
         match error {
             StateError::Store(error) => Self::Store(error),
+            StateError::Rows(cause) => Self::User(cause),
             other => Self::External(other.to_string()),
         }
     }

@@ -7,6 +7,8 @@ use sponge_coders::{KEY_GROUPS, key_group};
 pub struct KeyRouting {
     id: usize,
     buckets: usize,
+    /// Whether elements are packs, whose rows each have a key group.
+    divides_packs: bool,
     bucket_of: [u16; KEY_GROUPS],
 }
 
@@ -14,7 +16,26 @@ impl KeyRouting {
     /// `id` is the same for a routing and for those that replace it when workers come and go.
     pub fn new(id: usize, bucket_of_group: impl Fn(usize) -> usize) -> Self {
         let bucket_of = std::array::from_fn(|group| bucket_of_group(group) as u16);
-        Self { id, buckets: bucket_of.iter().max().map_or(0, |last| usize::from(*last) + 1), bucket_of }
+        Self {
+            id,
+            buckets: bucket_of.iter().max().map_or(0, |last| usize::from(*last) + 1),
+            divides_packs: false,
+            bucket_of,
+        }
+    }
+
+    /// The same for the input of native operators, if it `is_so`.
+    pub fn of_packs(self, is_so: bool) -> Self {
+        Self { divides_packs: is_so, ..self }
+    }
+
+    pub(crate) fn divides_packs(&self) -> bool {
+        self.divides_packs
+    }
+
+    #[inline]
+    pub(crate) fn bucket_of_group(&self, group: usize) -> usize {
+        self.bucket_of[group].into()
     }
 
     /// What it was made with.
@@ -28,6 +49,6 @@ impl KeyRouting {
 
     #[inline]
     pub(crate) fn bucket(&self, key: &[u8]) -> usize {
-        self.bucket_of[key_group(key)].into()
+        self.bucket_of_group(key_group(key))
     }
 }

@@ -29,12 +29,14 @@
 mod collector;
 mod error;
 mod key_routing;
+mod native;
 mod operator;
 mod step;
 
 pub use collector::{Collector, Outputs, Produced};
 pub use error::JobError;
 pub use key_routing::KeyRouting;
+pub use native::{NativeMigration, NativeSpec, NativeTask, Released, build_native, provide_native};
 pub use operator::{Operator, Pending};
 pub use step::{
     BusyTime, Commit, Counts, Effects, ExecutorId, Finalizer, Health, Item, Progress, Queued, Sharing, SplitOff, Step,

@@ -207,12 +207,14 @@ impl Effects {
 pub struct Counts {
     /// Too late for their window.
     pub dropped: u64,
-    /// Behind the watermark, in deterministic mode.
+    /// Behind the watermark, where their order matters.
     pub late: u64,
     /// Run before the watermark allowed it.
     pub speculated: u64,
     /// Run again, since that was too early.
     pub replayed: u64,
+    /// Not elements: the pairs of rows that a join has tested.
+    pub comparisons: u64,
     /// Not elements: the bundles that the VM has finished before the function that had them first.
     pub hedged_bundles: u64,
 }

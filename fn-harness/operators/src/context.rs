@@ -1,14 +1,14 @@
 //! What the steps of a job, and of a task, have in common on one worker.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sponge_coders::{ElementCodec, Header, Shape};
-use sponge_operator::{Commit, Counts, ExecutorId, JobError, StepRoute};
+use sponge_operator::{Commit, Counts, ExecutorId, JobError, NativeTask, StepRoute};
 use sponge_plan::{EnvironmentId, Operator, Plan, Task, TaskId};
-use sponge_state::{Files, PagedGroups, SideInput, Space};
+use sponge_state::{Files, PagedGroups, SideInput, Space, StateError};
 use tokio_util::sync::CancellationToken;
 
 use crate::dropped::{DropWarnings, Elements};
@@ -117,6 +117,8 @@ pub struct TaskContext {
     pub(crate) outputs: Vec<ElementCodec>,
     pub(crate) elements: Elements,
     pub(crate) breaker: Mutex<CircuitBreaker>,
+    /// For a native operator, its transform.
+    pub(crate) native: OnceLock<Result<Arc<dyn NativeTask>, StateError>>,
     drop_warnings: Arc<DropWarnings>,
 }
 
@@ -139,6 +141,7 @@ impl TaskContext {
             outputs: task.outputs.iter().map(|&output| plan.channels[output].codec.clone()).collect(),
             elements: Elements::of(task, plan),
             breaker: Mutex::default(),
+            native: OnceLock::new(),
             drop_warnings: DropWarnings::new(task.name.clone(), job.warn.clone()),
         };
         plan.tasks.iter().enumerate().map(context).map(Arc::new).collect()

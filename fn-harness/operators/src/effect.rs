@@ -97,7 +97,14 @@ async fn run(
     input: Bytes,
 ) -> Result<(Vec<u8>, Success), BundleError> {
     let (timers, cache_tokens) = Default::default();
-    let bundle = Bundle { function: function.clone(), input: vec![input], timers, state: None, cache_tokens };
+    let bundle = Bundle {
+        function: function.clone(),
+        input: vec![input],
+        columnar: Vec::new(),
+        timers,
+        state: None,
+        cache_tokens,
+    };
     let (mut attempt, mut output) = (Attempt::start(task, executor, WorkKind::Other, bundle), Vec::new());
     loop {
         match attempt.next().await {

@@ -7,7 +7,6 @@ use sponge_coders::Batch;
 use sponge_operator::{Collector, Step, WorkKind};
 use sponge_plan::{Route, Stage};
 use sponge_sdk_host::{Bundle, BundleError, Event};
-use sponge_state::compute;
 
 use crate::context::TaskContext;
 use crate::executors::MeteredExecutor;
@@ -41,7 +40,14 @@ impl Hedge {
             task: task.clone(),
             after: task.breaker.lock().hedge_after(task.job.settings.latency_target),
             executor: task.local_executor(function.environment, step.route.slot).clone(),
-            bundle: Bundle { function, input: Vec::new(), timers: Vec::new(), state: Some(state), cache_tokens },
+            bundle: Bundle {
+                function,
+                input: Vec::new(),
+                columnar: Vec::new(),
+                timers: Vec::new(),
+                state: Some(state),
+                cache_tokens,
+            },
             input: step.input.iter().map(|item| item.batch.clone()).collect(),
             sinks: Sinks::new(task, stage, step.output.fresh()),
         })
@@ -55,7 +61,7 @@ impl Hedge {
         let mut attempt = Attempt::start(&task, &executor, WorkKind::Other, bundle);
         loop {
             match attempt.next().await {
-                Event::Data { sink, bytes } => compute(bytes.len(), || sinks.receive(sink, &bytes))?,
+                output @ (Event::Data { .. } | Event::Columnar { .. }) => sinks.receive(output)?,
                 Event::Finished(Ok(outcome)) if outcome.residuals.is_empty() => {
                     return Ok((sinks.finish()?, attempt.succeed(outcome)));
                 }

@@ -10,6 +10,7 @@ use sponge_coders::{Batch, DecodeError, ElementCodec};
 use sponge_operator::{Collector, Step, WorkKind};
 use sponge_plan::{Function, Stage};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event, Outcome, Session};
+use sponge_state::compute;
 use tokio::time::Instant;
 
 use crate::context::TaskContext;
@@ -75,7 +76,7 @@ impl Attempt {
                     self.metrics.update(metrics.clone());
                     return Event::Progress(metrics);
                 }
-                Ok(Some(event @ (Event::Data { .. } | Event::Timers { .. }))) => {
+                Ok(Some(event @ (Event::Data { .. } | Event::Columnar { .. } | Event::Timers { .. }))) => {
                     self.watchdog.on_progress(Instant::now());
                     return event;
                 }
@@ -243,7 +244,19 @@ impl Sinks {
         Self { stage: stage.clone(), codecs: codecs.collect(), partial, output }
     }
 
-    pub fn receive(&mut self, sink: usize, bytes: &[u8]) -> Result<(), BundleError> {
+    /// Takes an event that is output for a sink.
+    pub fn receive(&mut self, output: Event) -> Result<(), BundleError> {
+        match output {
+            Event::Data { sink, bytes } => compute(bytes.len(), || self.decode(sink, &bytes))?,
+            Event::Columnar { sink, batch } => {
+                compute(batch.bytes(), || self.output.push_batch(self.stage.outputs[sink].output, &batch));
+            }
+            _ => {}
+        }
+        self.output.check().map_err(|error| BundleError::Fatal(error.to_string()))
+    }
+
+    fn decode(&mut self, sink: usize, bytes: &[u8]) -> Result<(), BundleError> {
         let (output, (partial, retry_at)) = (self.stage.outputs[sink].output, &mut self.partial[sink]);
         if !partial.is_empty() {
             partial.extend_from_slice(bytes);
@@ -254,7 +267,7 @@ impl Sinks {
         let whole = if partial.is_empty() { bytes } else { &partial[..] };
         let rest = self.codecs[sink].read_prefix(whole, |row| self.output.push(output, row)).map_err(unreadable)?;
         (*retry_at, *partial) = (2 * rest.len(), rest.to_vec());
-        self.output.check().map_err(|error| BundleError::Fatal(error.to_string()))
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Collector, BundleError> {

@@ -16,6 +16,7 @@ mod inquiry;
 mod late;
 mod lease;
 mod metrics;
+mod native;
 mod progress;
 mod rate;
 mod retries;
@@ -45,7 +46,7 @@ pub use crate::gate::side_expiry_time;
 pub use crate::metrics::{MetricTable, WorkerMetrics};
 pub use crate::rate::{Fading, Ratio};
 pub use crate::settings::{Determinism, Settings};
-pub use crate::version_1::Migration;
+pub use crate::version_1::{Migration, migrate_input};
 
 /// The operator for one partition of `task`, with nothing in it.
 pub fn new_operator(task: &Arc<TaskContext>) -> Box<dyn Operator> {
@@ -57,6 +58,7 @@ pub fn new_operator(task: &Arc<TaskContext>) -> Box<dyn Operator> {
             StageKind::Stateful(spec) => Box::new(Stateful::new(task.clone(), stage.clone(), spec)),
             StageKind::Stateless | StageKind::Splittable(_) => Box::new(Stateless::new(task.clone(), stage.clone())),
         },
+        Kind::Native(spec) => native::new_operator(task, spec),
         Kind::Impulse | Kind::TestStream(_) | Kind::Forward | Kind::Shuffle { .. } => Box::new(Forward),
     }
 }

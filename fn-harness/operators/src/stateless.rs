@@ -12,7 +12,6 @@ use sponge_operator::{Collector, Item, JobError, Operator, SplitOff, Step};
 use sponge_plan::{Function, Stage, StageKind};
 use sponge_proto::fn_api::{BundleApplication, DelayedBundleApplication, ProcessBundleSplitResponse};
 use sponge_sdk_host::{Bundle, BundleError, Command, Event};
-use sponge_state::compute;
 use tokio::time::{Instant, sleep_until};
 
 use crate::context::TaskContext;
@@ -109,8 +108,20 @@ impl<'a> Lease<'a> {
     ) -> Result<(), BundleError> {
         let (task, wanted) = (self.task, self.step.sharing.wanted.clone());
         let (state, cache_tokens) = BundleState::new(task, self.step, stage, None);
-        let input = lease::encode(self.step.input.iter().map(|item| &item.batch));
-        let bundle = Bundle { function: function.clone(), input, timers: Vec::new(), state: Some(state), cache_tokens };
+        let batches = self.step.input.iter().map(|item| &item.batch);
+        let (input, columnar) = if !executor.is_function && batches.clone().all(|batch| batch.packed().is_some()) {
+            (Vec::new(), batches.cloned().collect())
+        } else {
+            (lease::encode(batches), Vec::new())
+        };
+        let bundle = Bundle {
+            function: function.clone(),
+            input,
+            columnar,
+            timers: Vec::new(),
+            state: Some(state),
+            cache_tokens,
+        };
         let mut attempt = Attempt::start(task, executor, self.step.route.kind, bundle);
         let mut sinks = Sinks::new(task, stage, self.step.output.fresh());
         let hedge = Hedge::of(task, stage, self.step, executor).map(|hedge| hedge.run().fuse());
@@ -125,8 +136,8 @@ impl<'a> Lease<'a> {
             tokio::select! {
                 biased;
                 event = attempt.next() => match event {
-                    Event::Data { sink, bytes } => {
-                        compute(bytes.len(), || sinks.receive(sink, &bytes))?;
+                    output @ (Event::Data { .. } | Event::Columnar { .. }) => {
+                        sinks.receive(output)?;
                         if sinks.output.bytes() >= checkpoint_bytes {
                             checkpoint_bytes = sinks.output.bytes() + Collector::ENOUGH_BYTES;
                             attempt.send(split(0.0));

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use sponge_coders::time::{self, Millis};
 use sponge_coders::{Batch, DecodeError, Reader, Timer, TimerFiring, Window};
+use sponge_operator::{Item, NativeMigration, Queued, Released};
 use sponge_plan::{Operator, StageKind};
 use sponge_state::{Cell, Cells, KeyGroups, SideWriter, StateError, Timers, Transaction, Tree, UserState, writer_id};
 
 use crate::context::TaskContext;
 use crate::gate::put_parked;
 use crate::group::BufferedBatches;
+use crate::native;
 use crate::stateful::{Waiting, put_open_window, timers_of};
 
 const BAG_PAGE: u8 = 1;
@@ -41,17 +43,23 @@ pub struct Migration {
     has_batches: bool,
     /// For a group that fires once, the time before which every window has fired.
     closed: Millis,
+    /// For a native operator, which was a group or a stateful stage.
+    native: Option<Box<dyn NativeMigration>>,
 }
 
 impl Migration {
     /// For a partition of `task` that had these key `groups`.
-    pub fn new(task: &Arc<TaskContext>, groups: KeyGroups) -> Self {
+    pub fn new(task: &Arc<TaskContext>, groups: KeyGroups) -> Result<Self, StateError> {
+        let native = match &task.plan.operator {
+            Operator::Native(spec) => Some(native::built(task, spec)?.migration()),
+            _ => None,
+        };
         let timers = task.plan.stage().and_then(|stage| match &stage.kind {
             StageKind::Stateful(spec) => Some(timers_of(stage, spec)),
             _ => None,
         });
         let state = Transaction::blank(&task.job.files, groups);
-        Self {
+        Ok(Self {
             task: task.clone(),
             state,
             timers,
@@ -60,7 +68,8 @@ impl Migration {
             buffered: BufferedBatches::new(),
             has_batches: false,
             closed: time::MIN,
-        }
+            native,
+        })
     }
 
     /// Converts the next record.
@@ -68,6 +77,7 @@ impl Migration {
         let (name, value) = (&mut Reader::new(key), &mut Reader::new(value));
         match (&self.task.plan.operator, name.byte()?) {
             (Operator::Stage(_), tag) => self.add_of_stage(tag, name, value),
+            (Operator::Native(_), tag) => self.add_of_native(tag, name, value),
             (Operator::Group(_) | Operator::View(_), CELL) => {
                 let (key, window) = (name.prefixed()?, Window::load(name)?);
                 Cells::put_cached(&mut self.state, key, &window, &[NO_PAGES, value.rest()].concat())
@@ -123,6 +133,34 @@ impl Migration {
         Ok(())
     }
 
+    fn add_of_native(&mut self, tag: u8, name: &mut Reader<'_>, value: &mut Reader<'_>) -> Result<(), StateError> {
+        let (state, native) = (&mut self.state, self.native.as_mut().ok_or(UNEXPECTED)?);
+        match tag {
+            BAG_PAGE => {
+                let window = self.task.input.window.read(&mut Reader::new(name.prefixed()?))?;
+                let id = Reader::new(name.prefixed()?).prefixed()?;
+                let name = str::from_utf8(id).map_err(|_| DecodeError::Invalid("id of a state"))?;
+                native.add(Released::Bag { name, window, items: value.rest() }, state)
+            }
+            CELL => {
+                let (_shard, window) = (name.prefixed()?, Window::load(name)?);
+                native.add(Released::Cell { window, saved: &[NO_PAGES, value.rest()].concat() }, state)
+            }
+            CLOSED => {
+                self.closed = value.timestamp()?;
+                Ok(())
+            }
+            BATCH => {
+                let closed = value.timestamp()?.max(self.closed);
+                Batch::load(value, |_| true)?
+                    .map_or(Ok(()), |batch| native.add(Released::Batch { batch, closed }, state))
+            }
+            // Its rows say when it is due.
+            TIMER | OPEN_WINDOWS => Ok(()),
+            _ => Err(UNEXPECTED.into()),
+        }
+    }
+
     fn add_of_view(&mut self, tag: u8, name: &mut Reader<'_>, value: &mut Reader<'_>) -> Result<(), StateError> {
         let (window, mut writer) = (Window::load(name)?, SideWriter::new(&mut self.state));
         match tag {
@@ -144,6 +182,16 @@ impl Migration {
         if self.has_batches {
             self.buffered.settle(&mut self.state, self.closed)?;
         }
+        if let Some(native) = &mut self.native {
+            native.finish(&mut self.state)?;
+        }
         Ok(self.state.into_tree())
     }
+}
+
+/// An item of a queue of version 1, as `task` takes it today.
+pub fn migrate_input(task: &TaskContext, item: Queued) -> Result<Vec<Queued>, StateError> {
+    let Operator::Native(spec) = &task.plan.operator else { return Ok(vec![item]) };
+    let batches = native::built(task, spec)?.migrate_input(&item.batch.read()?)?;
+    Ok(batches.into_iter().map(|batch| Item { batch, stamp: item.stamp }.queued(task.space())).collect())
 }

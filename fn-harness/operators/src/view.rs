@@ -125,13 +125,16 @@ fn append_elements(
 
 /// The keys of the panes that a step of the group `task` has emitted.
 pub(crate) fn fired_keys(task: &TaskContext, output: &[Produced]) -> Result<Vec<FiredKey>, JobError> {
-    let sponge_plan::Operator::Group(group) = &task.plan.operator else { return Ok(Vec::new()) };
+    let Some(strategy) = task.plan.grouping() else { return Ok(Vec::new()) };
     let mut keys = Vec::new();
     for produced in output {
-        produced.batch.read()?.for_each(|row| {
-            let add = |window| keys.push(FiredKey::new(row.key, group.strategy.expiry(&window)));
-            task.outputs[produced.output].window.for_each(row.windows, add);
-        });
+        let batch = produced.batch.read()?;
+        for run in batch.runs() {
+            for row in run.rows {
+                let add = |window| keys.push(FiredKey::new(batch.key(row), strategy.expiry(&window)));
+                task.outputs[produced.output].window.for_each(run.windows, add);
+            }
+        }
     }
     Ok(keys)
 }

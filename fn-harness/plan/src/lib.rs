@@ -24,8 +24,8 @@ pub use file_sink::FileSink;
 pub use file_step::FileStep;
 pub use offload::{Placement, Route};
 pub use operator::{
-    Delimiter, Gate, GateSide, Group, Operator, SideRead, SourceSplit, Splittable, Stage, StageKind, StageOutput,
-    Stateful, TestEvent, UserState, View,
+    Delimiter, Gate, GateSide, Group, Native, NativeKind, Operator, SideRead, SourceSplit, Splittable, Stage,
+    StageKind, StageOutput, Stateful, TestEvent, UserState, View,
 };
 pub use sponge_windows::TimerDomain;
 pub use succession::{Facts, Renames, TaskName, without_lines};

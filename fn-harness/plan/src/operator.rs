@@ -32,6 +32,28 @@ pub enum Operator {
     Gate(Arc<Gate>),
     /// Runs SDK code.
     Stage(Arc<Stage>),
+    /// Keeps the rows of a native transform, by their keys.
+    Native(Arc<Native>),
+}
+
+/// A native operator. It reads packs, which are divided by the key group of each row, and emits groups of them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Native {
+    /// What it does with rows.
+    pub kind: NativeKind,
+    /// What its transform is built from.
+    pub recipe: Vec<u8>,
+    /// The windowing of its input.
+    pub strategy: Strategy,
+}
+
+/// What a native operator does with rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NativeKind {
+    /// Groups them in Beam's windows, whose triggers fire.
+    Grouping,
+    /// Takes them in order of time.
+    Ordered,
 }
 
 /// A step of a `TestStream`. An `output` is an index into the task's outputs.

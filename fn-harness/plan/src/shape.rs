@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{Operator, Plan, Stage, StageKind, Task, TaskId};
+use sponge_windows::Strategy;
+
+use crate::{NativeKind, Operator, Plan, Stage, StageKind, Task, TaskId};
 
 impl Task {
     /// Its stage, if it runs SDK code.
@@ -28,7 +30,17 @@ impl Task {
 
     /// Whether its partitions keep anything between steps.
     pub fn keeps_state(&self) -> bool {
-        self.is_stateful() || matches!(self.operator, Operator::Group(_) | Operator::View(_) | Operator::Gate(_))
+        self.is_stateful()
+            || matches!(self.operator, Operator::Group(_) | Operator::View(_) | Operator::Gate(_) | Operator::Native(_))
+    }
+
+    /// When its panes fire, if it groups elements or rows.
+    pub fn grouping(&self) -> Option<&Strategy> {
+        match &self.operator {
+            Operator::Group(group) => Some(&group.strategy),
+            Operator::Native(native) if native.kind == NativeKind::Grouping => Some(&native.strategy),
+            _ => None,
+        }
     }
 
     /// The views that it waits for or reads.
@@ -90,9 +102,9 @@ impl Plan {
             if !earlier.outputs.iter().any(|output| channels.contains(output)) {
                 continue;
             }
-            match earlier.operator {
-                Operator::Group(_) => groups.push(id),
-                _ => channels.extend(earlier.input),
+            match earlier.grouping() {
+                Some(_) => groups.push(id),
+                None => channels.extend(earlier.input),
             }
         }
         let [group] = groups[..] else { return None };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::{Operator, Plan, StageKind, Task, TaskId};
+use crate::{NativeKind, Operator, Plan, StageKind, Task, TaskId};
 
 /// What the state of a task depends on, such as its coders, each under a name for people.
 pub type Facts = BTreeMap<String, String>;
@@ -61,6 +61,10 @@ impl Task {
             Operator::Group(_) => "group",
             Operator::View(_) => "side input",
             Operator::Gate(_) => "wait for side inputs",
+            Operator::Native(native) => match native.kind {
+                NativeKind::Grouping => "group",
+                NativeKind::Ordered => "stateful DoFn",
+            },
             Operator::Stage(stage) => match stage.kind {
                 StageKind::Stateless => "stage",
                 StageKind::Splittable(_) => "source",

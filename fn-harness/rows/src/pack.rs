@@ -12,7 +12,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Int64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use sponge_coders::{PackHeader, Reader, time};
+use sponge_coders::{Pack, PackHeader, time};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec::{Encoder, Kind, Slot, beam_schema};
@@ -50,12 +50,20 @@ fn write_summary(input: usize, frame: &Frame, source_rows: u64) -> Result<Vec<u8
 
 /// The number of the input, and the rows.
 pub fn read(pack: &[u8], place: &Place) -> Result<(usize, Frame)> {
-    let mut reader = Reader::new(pack);
-    let header = PackHeader::read(&mut reader).context("stored rows are in a format of a later release")?;
-    let mut columns = read_ipc(reader.rest())?.columns().to_vec();
+    unpack(Pack::decode(pack).context("stored rows are damaged, or in a format of a later release")?, place)
+}
+
+/// The same, of a pack that is in columns.
+pub fn unpack(Pack { input, mut columns, .. }: Pack, place: &Place) -> Result<(usize, Frame)> {
     let times =
         columns.pop().and_then(|it| it.as_primitive_opt::<Int64Type>().cloned()).context("rows have no times")?;
-    Ok((header.input.into(), Frame { columns, times, place: place.clone() }))
+    Ok((input.into(), Frame { columns, times, place: place.clone() }))
+}
+
+/// Rows of the input with this number, as a pack in columns whose rows have no key groups.
+pub fn of(input: usize, rows: &Frame) -> Result<Pack> {
+    let columns = rows.columns.iter().cloned().chain([Arc::new(rows.times.clone()) as ArrayRef]).collect();
+    Ok(Pack { input: input.try_into()?, columns, key_groups: None })
 }
 
 /// A column of one value.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use sponge_coders::Batch;
 use sponge_plan::Function;
 use sponge_proto::fn_api::process_bundle_request::CacheToken;
 use sponge_proto::fn_api::{
@@ -49,6 +50,8 @@ pub struct Bundle {
     pub function: Arc<Function>,
     /// Encoded elements, in at most [`Self::MAX_CHUNKS`] chunks that each end with a whole one.
     pub input: Vec<Bytes>,
+    /// In place of that, [columnar](Batch::columnar) elements. Only the native executor of this process takes these.
+    pub columnar: Vec<Batch>,
     /// Encoded timers, each with the index of its family in the function.
     pub timers: Vec<(usize, Bytes)>,
     /// `None` if the function reads no state.
@@ -88,6 +91,8 @@ pub enum Command {
 pub enum Event {
     /// Output of a sink, which may end in the middle of an element.
     Data { sink: usize, bytes: Bytes },
+    /// One [columnar](Batch::columnar) element for a sink.
+    Columnar { sink: usize, batch: Batch },
     /// Timers of a family that were set or cleared.
     Timers { family: usize, bytes: Bytes },
     /// The answer to [`Command::Split`]; empty if nothing was split off.

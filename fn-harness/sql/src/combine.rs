@@ -1,32 +1,20 @@
-//! A query that is one `GROUP BY`, run as a combiner: partial aggregates, a shuffle, a merge and the results.
-//!
-//! The shuffle has a key for each shard, not for each group. So a pane of a trigger that accumulates holds all groups
-//! of a shard. To leave out those that have no new rows, each group then counts its rows, and a step remembers the
-//! counts of the pane before.
-
-use std::sync::Arc;
+//! A query that is one `GROUP BY`, run as a combiner: partial aggregates, an operator that merges them, and the results.
 
 use anyhow::Result;
-use arrow::array::{AsArray, BooleanArray, Int64Array};
-use arrow::datatypes::Int64Type;
-use sponge_coders::{Pane, Reader};
-use sponge_native::{Bag, Context, Form, Graph, OUTPUT, Stream, each};
+use sponge_coders::time::Millis;
+use sponge_native::{Context, Form, Graph, Group, PLACED, Step, Stream, each, each_group, emit_placed};
 use sponge_rows::{Frame, Place, pack};
 
-use super::branch::{Branch, Division, Sender};
-use super::{Grouping, Groups, Rowwise};
+use super::branch::Branch;
+use super::grouping::Table;
+use super::panes::{self, Division, Feed, Panes};
+use super::{Grouping, Rowwise};
 
-/// In the place of its input's number, a pack of states says whether its last column counts the rows of each group.
-const PLAIN: usize = 0;
-const COUNTED: usize = 1;
-/// The bag with the keys and the counts of a shard's last pane.
-const EMITTED: &str = "emitted";
-
-/// The aggregate, in the form that is stored.
+/// The aggregate, and what turns its results into the output.
 #[derive(Clone)]
 struct Combiner {
     grouping: Grouping,
-    format: usize,
+    top: Rowwise,
 }
 
 /// `grouping` is that of the `branch`, and `top` turns its results into rows of this `form`.
@@ -38,106 +26,79 @@ pub(super) fn build(
     top: Rowwise,
     form: Form,
 ) -> Result<Stream> {
-    let has_keys = !grouping.keys.fields.is_empty();
-    let shares_panes = has_keys && !input.merges();
-    graph.refuse_closing_trigger(input)?;
-    let combiner = match shares_panes && input.fires_repeatedly() && input.accumulates() {
-        true => Combiner { grouping: grouping.clone().with_row_count()?, format: COUNTED },
-        false => Combiner { grouping: grouping.clone(), format: PLAIN },
-    };
-    let sender = Sender {
-        number: combiner.format,
-        branch: Branch { grouping: Some(combiner.grouping.clone()), ..branch.clone() },
-        division: if input.merges() { Division::Groups } else { Division::Shards },
-    };
-    let partial = graph.map("Partial", input, Form::Pairs, sender)?;
-    let groups = graph.group(&partial)?;
-    if !has_keys {
+    let feed = Feed::new(branch.clone(), Division::Groups, input)?;
+    let partial = panes::send(graph, vec![("Partial".into(), input, feed.clone())])?;
+    let combiner = Combiner { grouping: grouping.clone(), top: top.clone() };
+    if input.has_custom_merging() {
+        let groups = graph.group(&partial)?;
+        let merged = graph.merge(&groups, combiner.clone().merging())?;
+        return graph.map("Extract", &merged, form, combiner.extracting());
+    }
+
+    let groups = graph.grouping(&partial, Panes::new(vec![feed], Some(top)))?;
+    if grouping.keys.fields.is_empty() {
         graph.seed_last_step(&partial);
     }
-    let merging = combiner.clone();
-    let mut merged = graph.merge(&groups, each(move |frame, context| merging.merge(&frame, context)))?;
-    if combiner.format == COUNTED {
-        let (filtering, windowed) = (combiner.clone(), input.clone());
-        let step = each(move |frame, context| filtering.keep_changed(&frame, &windowed, context));
-        merged = Graph::only(graph.keyed("Changed", &merged, (&[EMITTED], false), &[(OUTPUT, Form::Pairs)], step)?)?;
-    }
-    graph.map("Extract", &merged, form, each(move |frame, context| combiner.extract(&frame, &top, context)))
+    graph.released_step("Merge", combiner.clone().merging());
+    graph.released_step("Extract", combiner.clone().extracting());
+    let results = each_group(move |group, context| combiner.emit(group.packs, group.time, &group.place, context));
+    graph.succeed(["Merge", "Results"], &groups, form, results)
 }
 
 impl Combiner {
-    fn read(&self, pack: &[u8], place: &Place) -> Result<Frame> {
-        let (format, mut states) = pack::read(pack, place)?;
-        if (format, self.format) == (PLAIN, COUNTED) {
-            states.columns.push(Arc::new(Int64Array::from_value(0, states.len())));
-        }
-        Ok(states)
+    fn merge(&self, packs: &[(usize, Frame)]) -> Result<Table<'_>> {
+        let mut table = self.grouping.table()?;
+        packs.iter().try_for_each(|(_, states)| table.merge(states))?;
+        Ok(table)
     }
 
-    /// A [seed](Graph::seed_last_step) is passed on if nothing else has come.
-    fn merge(&self, groups: &Frame, context: &mut Context<'_>) -> Result<()> {
-        for (key, group, time) in pack::pairs(groups) {
-            let (mut table, mut is_seeded) = (self.grouping.table()?, false);
-            context.read_group(group, |pack| {
-                is_seeded |= pack.is_empty();
-                if pack.is_empty() { Ok(()) } else { table.merge(&self.read(pack, &groups.place)?) }
-            })?;
-            if let count @ 1.. = table.count {
-                let states = Frame::at(table.states()?, count, time, &groups.place);
-                context.emit(pack::element(key, self.format, &states)?)?;
-            } else if is_seeded {
-                context.emit(Frame::at(vec![pack::binary(key), pack::binary(&[])], 1, time, &groups.place))?;
-            }
+    /// Emits the results of partial aggregates or, with none, that of no rows. An operator may have made them already.
+    fn emit(
+        &self,
+        mut packs: Vec<(usize, Frame)>,
+        time: Millis,
+        place: &Place,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
+        if let Some((_, results)) = packs.pop_if(|(input, _)| *input == PLACED) {
+            return emit_placed(results, context);
         }
-        Ok(())
+        let mut table = self.merge(&packs)?;
+        if packs.is_empty() {
+            table.add_nothing()?;
+        }
+        let count = table.count;
+        let results = Frame::at(table.results()?, count, time, place);
+        results.chunks().try_for_each(|rows| context.emit(self.top.apply(rows)?))
     }
 
-    /// Passes on the groups that have more rows than in the last pane, or all if Beam fires this pane for every key.
-    fn keep_changed(&self, panes: &Frame, input: &Stream, context: &mut Context<'_>) -> Result<()> {
-        let width = self.grouping.keys.fields.len();
-        let keeps_all = input.fires_for_every_key(&Pane::read(&mut Reader::new(&panes.place.pane))?);
-        let counts = |states: &Frame| states.columns[states.columns.len() - 1].as_primitive::<Int64Type>().clone();
-        for window in context.windows(&panes.place) {
-            for (key, pack, _) in pack::pairs(panes) {
-                let (bag, states) = (Bag::new(EMITTED, key, &window), self.read(pack, &panes.place)?);
-                let (mut groups, mut before) = (Groups::default(), Vec::new());
-                context.read(&bag, |pack| {
-                    let emitted = pack::read(pack, &panes.place)?.1;
-                    let numbers = groups.number(&emitted.columns[..width], emitted.len())?;
-                    before.resize(groups.count(), 0);
-                    for (number, &count) in numbers.into_iter().zip(counts(&emitted).values()) {
-                        before[number] = count;
-                    }
-                    Ok(())
-                })?;
-                let (keys, now) = (&states.columns[..width], counts(&states));
-                let is_kept = |(number, count): (usize, &i64)| Some(keeps_all || before.get(number) != Some(count));
-                let kept = groups.number(keys, states.len())?.into_iter().zip(now.values()).map(is_kept);
-                let changed = states.filter(&BooleanArray::from_iter(kept))?;
-                context.set(&bag, &pack::write(COUNTED, &states.with([keys, &[Arc::new(now) as _]].concat()))?)?;
-                if !changed.is_empty() {
-                    context.emit(pack::element(key, COUNTED, &changed)?)?;
+    /// Folds each of Beam's groups into one pack.
+    fn merging(self) -> impl Step {
+        each(move |groups, context| {
+            for (row, (key, ..)) in pack::pairs(&groups).enumerate() {
+                for Group { packs, time, place } in Group::decode_all(&groups.slice(row, 1), context)? {
+                    let merged = match &packs[..] {
+                        [(PLACED, results)] => pack::element(key, PLACED, results)?,
+                        _ => {
+                            let table = self.merge(&packs)?;
+                            let count = table.count;
+                            pack::element(key, 0, &Frame::at(table.states()?, count, time, &place))?
+                        }
+                    };
+                    context.emit(merged)?;
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    fn extract(&self, merged: &Frame, top: &Rowwise, context: &mut Context<'_>) -> Result<()> {
-        for (_, pack, time) in pack::pairs(merged) {
-            let mut table = self.grouping.table()?;
-            if pack.is_empty() {
-                table.add_nothing()?;
-            } else {
-                table.merge(&self.read(pack, &merged.place)?)?;
+    /// Takes those packs.
+    fn extracting(self) -> impl Step {
+        each(move |merged, context| {
+            for (_, states, time) in pack::pairs(&merged) {
+                self.emit(vec![pack::read(states, &merged.place)?], time, &merged.place, context)?;
             }
-            let count = table.count;
-            let mut results = table.results()?;
-            if self.format == COUNTED {
-                results.pop();
-            }
-            context.emit(top.apply(Frame::at(results, count, time, &merged.place))?)?;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

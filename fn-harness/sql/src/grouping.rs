@@ -6,9 +6,8 @@ use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::DFSchema;
-use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Aggregate, EmitTo, Expr, GroupsAccumulator, lit};
+use datafusion::logical_expr::{Aggregate, EmitTo, Expr, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
@@ -44,6 +43,11 @@ impl Groups {
     pub fn count(&self) -> usize {
         self.values.as_ref().map_or(1, |values| values.len())
     }
+
+    /// The key of each group, which it then forgets.
+    pub fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
+        Ok(self.values.take().map_or(Ok(Vec::new()), |mut values| values.emit(EmitTo::All))?)
+    }
 }
 
 #[derive(Clone)]
@@ -53,7 +57,7 @@ struct Function {
     inputs: Exprs,
     input_types: Vec<DataType>,
     has_filter: bool,
-    state_width: usize,
+    state_types: Vec<DataType>,
 }
 
 impl Function {
@@ -66,11 +70,12 @@ impl Function {
         if !lowered.order_bys.is_empty() {
             return Ok(None);
         }
-        let (has_filter, state_width) = (lowered.filter.is_some(), lowered.aggregate.state_fields()?.len());
+        let has_filter = lowered.filter.is_some();
+        let state_types = lowered.aggregate.state_fields()?.iter().map(|field| field.data_type().clone()).collect();
         let physical = Vec::from_iter(lowered.aggregate.expressions().into_iter().chain(lowered.filter));
         let input_types = physical.iter().map(|it| it.data_type(schema.as_arrow())).collect::<Result<_, _>>()?;
         let inputs = Exprs { physical, ..Default::default() };
-        Ok(Some(Self { aggregate: lowered.aggregate, inputs, input_types, has_filter, state_width }))
+        Ok(Some(Self { aggregate: lowered.aggregate, inputs, input_types, has_filter, state_types }))
     }
 }
 
@@ -93,10 +98,10 @@ impl Grouping {
         Ok(Some(Self { keys: Exprs::compile(&plan.group_expr, schema)?, functions }))
     }
 
-    /// The same, and then `count(*)`.
-    pub(super) fn with_row_count(mut self) -> Result<Self> {
-        self.functions.extend(Function::compile(&count(lit(1)), &DFSchema::empty())?);
-        Ok(self)
+    /// The types of the columns of its [states](Table::states).
+    pub fn state_types(&self) -> Vec<DataType> {
+        let keys = self.keys.fields.iter().map(|field| field.data_type());
+        keys.chain(self.functions.iter().flat_map(|function| &function.state_types)).cloned().collect()
     }
 
     /// Whether its results are the same in whatever order and parts it gets its rows.
@@ -169,26 +174,29 @@ impl Table<'_> {
 
     /// Takes in the [states](Self::states) of another table.
     pub fn merge(&mut self, states: &Frame) -> Result<()> {
-        let width =
-            self.grouping.keys.fields.len() + self.grouping.functions.iter().map(|it| it.state_width).sum::<usize>();
-        anyhow::ensure!(states.columns.len() == width, "the aggregates that were stored earlier are others");
-        let (keys, mut rest) = states.columns.split_at(self.grouping.keys.fields.len());
+        let keys = states.columns.get(..self.grouping.keys.fields.len()).unwrap_or_default();
         let numbers = self.groups.number(keys, states.len())?;
-        self.count = self.groups.count();
-        for (function, accumulator) in self.grouping.functions.iter().zip(&mut self.accumulators) {
-            accumulator.merge_batch(&rest[..function.state_width], &numbers, self.count).map_err(bad_data)?;
-            rest = &rest[function.state_width..];
+        self.merge_to(states, &numbers, self.groups.count())
+    }
+
+    /// The same, into groups that the caller has numbered, of which there are `count`.
+    pub fn merge_to(&mut self, states: &Frame, numbers: &[usize], count: usize) -> Result<()> {
+        let Grouping { keys, functions } = self.grouping;
+        let width = keys.fields.len() + functions.iter().map(|function| function.state_types.len()).sum::<usize>();
+        anyhow::ensure!(states.columns.len() == width, "the aggregates that were stored earlier are others");
+        let mut rest = &states.columns[keys.fields.len()..];
+        self.count = count;
+        for (function, accumulator) in functions.iter().zip(&mut self.accumulators) {
+            let (own, others) = rest.split_at(function.state_types.len());
+            accumulator.merge_batch(own, numbers, count).map_err(bad_data)?;
+            rest = others;
         }
         Ok(())
     }
 
-    fn keys(&mut self) -> Result<Vec<ArrayRef>> {
-        Ok(self.groups.values.as_mut().map_or(Ok(Vec::new()), |values| values.emit(EmitTo::All))?)
-    }
-
-    /// The keys, and then what each function has so far.
+    /// The keys, unless the caller has numbered the groups, and then what each function has so far.
     pub fn states(mut self) -> Result<Vec<ArrayRef>> {
-        let mut columns = self.keys()?;
+        let mut columns = self.groups.take_keys()?;
         for accumulator in &mut self.accumulators {
             columns.extend(accumulator.state(EmitTo::All)?);
         }
@@ -197,7 +205,7 @@ impl Table<'_> {
 
     /// The keys, and then the result of each function.
     pub fn results(mut self) -> Result<Vec<ArrayRef>> {
-        let mut columns = self.keys()?;
+        let mut columns = self.groups.take_keys()?;
         for accumulator in &mut self.accumulators {
             columns.push(accumulator.evaluate(EmitTo::All).map_err(bad_data)?);
         }

@@ -1,24 +1,26 @@
 //! Spreads a logical plan over steps.
 //!
-//! Its [branches](Branch) run before one shuffle. DataFusion runs the [rest](Rest) on each window.
+//! Its [branches](Branch) run before one [operator](Panes). DataFusion runs the [rest](Rest) on each window.
 
 use anyhow::{Result, ensure};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 use sponge_native::{Form, Graph, Outputs, Stream, each};
 
-use super::branch::{Branch, Division, Sender, Tables};
+use super::branch::{Branch, Tables};
 use super::exprs::tidy;
+use super::panes::{self, Division, Feed, Panes};
 use super::rest::Rest;
 use super::rowwise::{base, has_subquery};
-use super::{Exprs, Rowwise, combine};
+use super::{Exprs, Rowwise, combine, table_join};
 
 /// `plan` reads the `tables` by their tags.
 pub(super) fn build(graph: &mut Graph<'_>, plan: LogicalPlan, tables: &Outputs) -> Result<Stream> {
+    let (plan, tables) = &table_join::replace_all(graph, plan, tables)?;
     let names = Vec::from_iter(tables.iter().map(|(name, _)| name.clone()));
     let known = Tables { names, is_deterministic: graph.is_deterministic() };
     let table = |branch: &Branch| &tables[tables.iter().position(|(name, _)| *name == branch.table).unwrap_or(0)].1;
-    let (form, top) = (Form::Rows(tidy(plan.schema().fields())), Rowwise::compile(&plan)?);
-    match Branch::of(base(&plan), &known)? {
+    let (form, top) = (Form::Rows(tidy(plan.schema().fields())), Rowwise::compile(plan)?);
+    match Branch::of(base(plan), &known)? {
         Some(branch @ Branch { grouping: None, .. }) => {
             graph.map("Select", table(&branch), form, each(move |frame, context| context.emit(top.apply(frame)?)))
         }
@@ -26,33 +28,30 @@ pub(super) fn build(graph: &mut Graph<'_>, plan: LogicalPlan, tables: &Outputs) 
             combine::build(graph, table(branch), branch, grouping, top, form)
         }
         None => {
-            let keys = join_keys(base(&plan), &known)?;
-            let (is_join, needs_seed) = (joins(&plan), answers_no_rows(&plan, &known));
-            let (rest, mut sent) = (Rest::new(plan, known)?, Vec::new());
+            let keys = join_keys(base(plan), &known)?;
+            let (is_join, needs_seed) = (joins(plan), answers_no_rows(plan, &known));
+            let rest = Rest::new(plan.clone(), known)?;
             let branches = rest.branches();
             ensure!(
-                !branches.iter().any(|it| table(it).merges()),
-                "in windows that merge, a query can only be one GROUP BY. In deterministic mode, it cannot add floats"
+                !branches.iter().map(table).any(|it| it.has_custom_merging() || (it.merges() && keys.is_none())),
+                "in windows that merge, a query can only be one GROUP BY or, in sessions, one join on equal keys. \
+                 In deterministic mode, it cannot add floats"
             );
-            // Other windows are many, and each costs a run of the plan for each of its shards.
-            let mut keys = keys.filter(|_| table(&branches[0]).is_global()).into_iter().flatten();
-            for (number, branch) in branches.iter().cloned().enumerate() {
-                let (input, division) = (table(&branch), keys.next().map_or(Division::None, Division::By));
-                sent.push(graph.map(
-                    &format!("Send{number}"),
-                    input,
-                    Form::Pairs,
-                    Sender { number, branch, division },
-                )?);
+            // Each window costs a run of the plan in each partition that has some of its keys.
+            let keys = keys.filter(|_| !branches.iter().map(table).all(Stream::has_many_small_windows));
+            let (mut keys, mut senders) = (keys.into_iter().flatten(), Vec::new());
+            for (number, branch) in branches.iter().enumerate() {
+                let (input, division) = (table(branch), keys.next().map_or(Division::None, Division::By));
+                senders.push((format!("Send{number}"), input, Feed::new(branch.clone(), division, input)?));
             }
-            let packs = graph.flatten(&sent)?;
-            graph.refuse_closing_trigger(&packs)?;
+            let operator = Panes::new(senders.iter().map(|(_, _, feed)| feed.clone()).collect(), None);
+            let packs = panes::send(graph, senders)?;
             graph.refuse_if(
                 is_join && packs.fires_repeatedly() && !packs.accumulates(),
                 "its trigger or allowed lateness gives a window several panes that discard their rows, so a join or \
                  subquery would miss the rows of other panes. Use the accumulating mode, or windows that fire once",
             )?;
-            let groups = graph.group(&packs)?;
+            let groups = graph.grouping(&packs, operator)?;
             if needs_seed {
                 graph.seed_last_step(&packs);
             }

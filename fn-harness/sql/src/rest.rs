@@ -19,8 +19,8 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use sponge_coders::time::Millis;
-use sponge_native::{Context, Run, Step};
-use sponge_rows::{Frame, Place, pack};
+use sponge_native::{Context, Group, Run, Step};
+use sponge_rows::{Frame, Place};
 
 use super::branch::{Branch, Tables, replace_branches};
 use super::exprs::SESSION;
@@ -137,37 +137,27 @@ impl Rest {
         Ok(output)
     }
 
-    /// What the branches have sent to a `group`, unless that is nothing.
-    fn read(&self, group: &[u8], time: Millis, place: &Place, context: &Context<'_>) -> Result<Option<Input>> {
+    /// What the branches have sent to a group.
+    fn read(&self, Group { packs, time, place }: Group) -> Result<Input> {
         let tables = self.branches.iter().map(|branch| branch.grouping.as_ref().map(Grouping::table).transpose());
         let (mut tables, mut rows) = (tables.collect::<Result<Vec<_>>>()?, vec![Vec::new(); self.branches.len()]);
-        let mut is_empty = true;
-        context.read_group(group, |pack| {
-            is_empty = false;
-            // A seed has no rows.
-            if pack.is_empty() {
-                return Ok(());
-            }
-            let (number, frame) = pack::read(pack, place)?;
+        for (number, frame) in packs {
             ensure!(number < rows.len(), "the rows that were stored earlier are of another query");
             match &mut tables[number] {
                 Some(table) => table.merge(&frame)?,
                 None => rows[number].push(frame),
             }
-            Ok(())
-        })?;
-        if is_empty {
-            return Ok(None);
         }
+
         let mut batches = Vec::new();
         for (number, (table, mut rows)) in tables.into_iter().zip(rows).enumerate() {
-            rows.extend(table.map(|table| results(table, &self.branches[number], place)).transpose()?.flatten());
+            rows.extend(table.map(|table| results(table, &self.branches[number], &place)).transpose()?.flatten());
             if self.tables.is_deterministic {
                 rows = crate::sorted(&rows)?;
             }
             batches.push(rows.iter().map(|frame| frame.named(&self.schemas[number])).collect::<Result<_>>()?);
         }
-        Ok(Some(Input { batches, time, place: place.clone() }))
+        Ok(Input { batches, time, place })
     }
 }
 
@@ -199,15 +189,14 @@ struct Gathering<'a> {
 
 impl Run for Gathering<'_> {
     fn process(&mut self, groups: Frame, context: &mut Context<'_>) -> Result<()> {
-        for (_, group, time) in pack::pairs(&groups) {
-            let Some(window) = self.rest.read(group, time, &groups.place, context)? else { continue };
-            self.rows += window.rows();
-            self.windows.push(window);
-            if self.rows >= LARGE_ROWS {
-                self.finish(context)?;
-            }
-        }
-        Ok(())
+        Group::decode_all(&groups, context)?.into_iter().try_for_each(|group| self.process_group(group, context))
+    }
+
+    fn process_group(&mut self, group: Group, context: &mut Context<'_>) -> Result<()> {
+        let window = self.rest.read(group)?;
+        self.rows += window.rows();
+        self.windows.push(window);
+        if self.rows >= LARGE_ROWS { self.finish(context) } else { Ok(()) }
     }
 
     fn finish(&mut self, context: &mut Context<'_>) -> Result<()> {

@@ -81,6 +81,15 @@ impl Rowwise {
         naming_rows(frame, &self.input, both).err().unwrap_or(error)
     }
 
+    /// The same, for rows that it has given.
+    pub fn name_result(&self, error: Error, rows: Frame, next: impl Fn(&Frame) -> Result<()>) -> Error {
+        let projected = self.stages.iter().rev().find_map(|stage| match stage {
+            Stage::Project(exprs) => Some(&exprs.fields),
+            Stage::Filter(_) => None,
+        });
+        naming_rows(rows, projected.unwrap_or(&self.input), |rows| next(&rows).map(|()| rows)).err().unwrap_or(error)
+    }
+
     fn compute(&self, frame: Frame) -> Result<Frame> {
         self.stages.iter().try_fold(frame, |frame, stage| match stage {
             Stage::Filter(predicate) => frame.filter(&predicate.test(&frame)?),

@@ -17,12 +17,12 @@ fn comparators<'a>(columns: impl Iterator<Item = &'a ArrayRef>) -> Result<Vec<Dy
     columns.map(|column| Ok(make_comparator(column, column, Default::default())?)).collect()
 }
 
-/// The rows of one input, in order.
-pub(super) fn sort(rows: &Frame, ties: &Exprs) -> Result<Frame> {
+/// The rows of one input, in order. `ties` gives the columns for that, if they are needed.
+pub(super) fn sort_by(rows: &Frame, ties: impl FnOnce() -> Result<Vec<ArrayRef>>) -> Result<Frame> {
     if rows.times.values().is_sorted_by(|a, b| a < b) {
         return Ok(rows.clone());
     }
-    let by_values = comparators(ties.evaluate(rows)?.iter().chain(&rows.columns))?;
+    let by_values = comparators(ties()?.iter().chain(&rows.columns))?;
     let mut order = Vec::from_iter(rows.times.values().iter().copied().zip(0u32..));
     // Packs are mostly sorted already, and a stable sort finds such runs.
     order.sort_by(|&(first, a), &(second, b)| {
@@ -36,7 +36,7 @@ pub fn sorted(frames: &[Frame]) -> Result<Vec<Frame>> {
     if frames.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(sort(&Frame::concat(frames)?, &Exprs::default())?.chunks().collect())
+    Ok(sort_by(&Frame::concat(frames)?, || Ok(Vec::new()))?.chunks().collect())
 }
 
 /// Adds `row` to `rows`, which are in order of their `times`, and returns its position. Only a late row is not last.
@@ -48,20 +48,19 @@ pub(super) fn insert_by_time(rows: &mut Vec<u32>, row: u32, times: &[Millis]) ->
     position
 }
 
-/// The input and the row of every row of [sorted](sort) inputs, whose rows are numbered from their `firsts`.
-pub(super) fn merge(
-    inputs: &[Frame],
-    ties: &[Exprs],
-    firsts: impl Iterator<Item = usize>,
-) -> Result<Vec<(usize, u32)>> {
+/// The input and the row of every row of [sorted](sort_by) inputs.
+pub(super) fn merge(inputs: &[Frame], ties: &[Exprs]) -> Result<Vec<(usize, u32)>> {
+    if let [only] = inputs {
+        return Ok((0..only.len() as u32).map(|row| (0, row)).collect());
+    }
     let tie_columns = inputs.iter().zip(ties).map(|(rows, ties)| Ok(rows.with(ties.evaluate(rows)?)));
     let all = Frame::concat(&tie_columns.collect::<Result<Vec<_>>>()?)?;
     let (by_ties, times) = (comparators(all.columns.iter())?, &all.times.values()[..]);
     // Until the end, rows are numbered as in `all`.
-    let (mut order, mut shifts) = (Vec::<(usize, u32)>::new(), Vec::new());
-    for ((input, rows), first) in inputs.iter().enumerate().zip(firsts) {
+    let (mut order, mut firsts) = (Vec::<(usize, u32)>::new(), Vec::new());
+    for (input, rows) in inputs.iter().enumerate() {
         let (mut next, end) = (order.len(), order.len() + rows.len());
-        shifts.push((first as u32).wrapping_sub(next as u32));
+        firsts.push(next as u32);
         for earlier in std::mem::replace(&mut order, Vec::with_capacity(end)) {
             let other = earlier.1 as usize;
             while next < end && times[next].cmp(&times[other]).then_with(|| compare(&by_ties, next, other)).is_lt() {
@@ -72,7 +71,7 @@ pub(super) fn merge(
         }
         order.extend((next..end).map(|row| (input, row as u32)));
     }
-    order.iter_mut().for_each(|(input, row)| *row = row.wrapping_add(shifts[*input]));
+    order.iter_mut().for_each(|(input, row)| *row -= firsts[*input]);
     Ok(order)
 }
 
@@ -99,12 +98,12 @@ mod tests {
                 expected.extend(rows.iter().map(|&(time, n)| (time, n % 3, input, n)));
                 let (times, values): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
                 let columns = vec![Arc::new(Int64Array::from(values)) as _];
-                inputs.push(sort(&Frame { columns, times: times.into(), place: Place::GLOBAL }, ties).unwrap());
+                let rows = Frame { columns, times: times.into(), place: Place::GLOBAL };
+                inputs.push(sort_by(&rows, || ties.evaluate(&rows)).unwrap());
             }
             expected.sort();
-            let firsts = [7, 0, 2];
-            let found = merge(&inputs, &ties, firsts.into_iter()).unwrap().into_iter().map(|(input, row)| {
-                let (rows, row) = (&inputs[input], row as usize - firsts[input]);
+            let found = merge(&inputs, &ties).unwrap().into_iter().map(|(input, row)| {
+                let (rows, row) = (&inputs[input], row as usize);
                 let n = rows.columns[0].as_primitive::<Int64Type>().value(row);
                 (rows.times.value(row), n % 3, input, n)
             });

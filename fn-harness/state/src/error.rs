@@ -6,6 +6,9 @@ use sponge_store::StoreError;
 /// Each is a sentence for the user.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum StateError {
+    /// A native operator cannot read or write its rows. The text names its transform.
+    #[error("{0}")]
+    Rows(String),
     /// A job's disk is full, or broken.
     #[error("The job's data cannot be kept in {folder}: {cause}. Make room there, or choose another --data-dir.")]
     #[allow(missing_docs)]

@@ -17,6 +17,12 @@ impl Owner {
     pub fn of(key: &[u8]) -> Self {
         Self(key_group(key) as u16)
     }
+
+    /// The key group with this number, which is less than [`KEY_GROUPS`].
+    pub fn of_group(group: u16) -> Self {
+        debug_assert!(usize::from(group) < KEY_GROUPS);
+        Self(group)
+    }
 }
 
 /// A set of key groups.

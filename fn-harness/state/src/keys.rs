@@ -34,6 +34,10 @@ pub enum Tag {
     SideKey = 7,
     /// One cell that is not in its group's cache, of a key with very many.
     EvictedCell = 8,
+    /// The rows that a native operator keeps of one key, or the last of them.
+    KeptRows = 9,
+    /// An earlier page of those.
+    KeptPage = 10,
     /// Timers, by when they are due and where they hold the watermark.
     TimerIndex = 32,
     /// Evicted keys and cells, by the same.
@@ -64,6 +68,12 @@ pub enum Tag {
     BufferShare = 45,
     /// How many cells of a key have records of their own.
     WideKey = 46,
+    /// Rows of one key group that wait in a native operator for the watermark.
+    WaitingRows = 47,
+    /// Rows of one key group that wait there for the end of their window.
+    WindowRows = 48,
+    /// A window of a native operator that has a result even with no rows.
+    Seed = 49,
 }
 
 /// Whether records like the one with this key are looked up one by one.

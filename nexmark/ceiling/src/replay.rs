@@ -39,7 +39,14 @@ async fn finish(executor: &dyn Executor, mut bundle: Bundle, totals: &Mutex<Tota
         if rest.is_empty() {
             return Ok(());
         }
-        bundle = Bundle { function, input: vec![Bytes::from(rest.concat())], timers: Vec::new(), state, cache_tokens };
+        bundle = Bundle {
+            function,
+            input: vec![Bytes::from(rest.concat())],
+            columnar: Vec::new(),
+            timers: Vec::new(),
+            state,
+            cache_tokens,
+        };
     }
 }
 

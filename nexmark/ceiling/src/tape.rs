@@ -49,6 +49,7 @@ impl Track {
             self.partitions.entry(partition.token.clone()).or_default().push(Bundle {
                 function: self.function.clone(),
                 input: bundle.input.clone(),
+                columnar: Vec::new(),
                 timers: bundle.timers.clone(),
                 state: Some(answers.clone()),
                 cache_tokens: bundle.cache_tokens.clone(),
@@ -97,6 +98,7 @@ impl Track {
         let bundle = |input: &[Bytes]| Bundle {
             function: self.function.clone(),
             input: input.to_vec(),
+            columnar: Vec::new(),
             timers: Vec::new(),
             state: Some(self.sides.clone()),
             cache_tokens: self.side_tokens.clone(),

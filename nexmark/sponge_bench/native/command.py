@@ -5,12 +5,14 @@ import tempfile
 from pathlib import Path
 
 from sponge_bench.common import arguments
-from sponge_bench.native import join_latency, queries, scale_join, ticks
+from sponge_bench.native import join_latency, queries, scale_join, sliding_join, streams, ticks
 
 _PARTS = {
     "bargains": ticks.compare_bargains,
     "batches": ticks.compare_batches,
     "queries": queries.compare,
+    "streams": streams.measure,
+    "sliding-join": sliding_join.measure,
     "scale-join": scale_join.compare,
     "join-latency": join_latency.measure,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use sponge_plan::Route;
+use sponge_plan::{NativeKind, Route};
 use sponge_windows::WindowFn;
 
 use crate::graph::{CollectionId, Dag, Op, Port, Role, SOURCE_SPLIT, Vertex};
@@ -36,6 +36,10 @@ impl Dag {
                     }
                 }
             }
+            Op::Native(native) => match native.kind {
+                NativeKind::Grouping => "native group".into(),
+                NativeKind::Ordered => "native operator in order of time".into(),
+            },
             Op::Sdk(call) => match call.role {
                 Role::Stateful(_) => "stateful pardo".into(),
                 Role::Splittable(_) => "splittable pardo".into(),
@@ -109,7 +113,7 @@ impl Dag {
 
 fn edge_kind(vertex: &Vertex) -> &'static str {
     match &vertex.op {
-        Op::Group(_) | Op::Combine { .. } | Op::Shuffle { .. } | Op::Redistribute { .. } => "shuffle ",
+        Op::Group(_) | Op::Native(_) | Op::Combine { .. } | Op::Shuffle { .. } | Op::Redistribute { .. } => "shuffle ",
         Op::Sdk(call) if matches!(call.role, Role::Stateful(_)) => "shuffle ",
         Op::Stage(_, members) => edge_kind(&members[0]),
         _ => "",

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use sponge_coders::WindowCodec;
-use sponge_plan::{Environment, EnvironmentId, Route};
+use sponge_plan::{Environment, EnvironmentId, NativeKind, Route};
 use sponge_proto::pipeline as pb;
 use sponge_proto::urns::native;
 use sponge_windows::{Strategy, WindowFn};
@@ -121,6 +121,8 @@ pub(crate) enum Op {
         by_key: bool,
     },
     Group(GroupOp),
+    /// The operator of a native transform.
+    Native(NativeOp),
     /// A `CombinePerKey`, before extraction.
     Combine {
         call: Call,
@@ -143,6 +145,25 @@ pub(crate) struct GroupOp {
     pub merge: Option<Call>,
     /// Whether some of its input may come from functions.
     pub joins_transients: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct NativeOp {
+    pub kind: NativeKind,
+    /// What its transform is built from.
+    pub recipe: Vec<u8>,
+    /// The types of the columns in its state. A pipeline of the first release does not tell them.
+    pub columns: Option<String>,
+}
+
+impl Op {
+    /// Whether it emits the panes that triggers fire.
+    pub fn fires_panes(&self) -> bool {
+        matches!(
+            self,
+            Self::Group(_) | Self::Combine { .. } | Self::Native(NativeOp { kind: NativeKind::Grouping, .. })
+        )
+    }
 }
 
 /// A transform that an SDK executes.

@@ -43,7 +43,7 @@ fn check_vertex(dag: &Dag, vertex: &Vertex) -> Result<(), &'static str> {
     }
     let (needs_pairs, keeps_windows) = match &vertex.op {
         Op::Group(group) => (true, group.assign.is_none()),
-        Op::Combine { .. } => (true, true),
+        Op::Combine { .. } | Op::Native(_) => (true, true),
         Op::Sdk(call) => (matches!(call.role, Role::Stateful(_)), false),
         Op::Flatten | Op::Identity(_) | Op::Router(_) | Op::Redistribute { .. } | Op::Shuffle { .. } => (false, true),
         _ => (false, false),

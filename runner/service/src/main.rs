@@ -118,7 +118,7 @@ fn on_all_cores(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Resul
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     #[cfg(feature = "native")]
-    sponge_sdk_host::provide_native(native::executor);
+    native::provide();
     match cli {
         Cli::Serve(args) => on_all_cores(serve::serve(*args)),
         Cli::Worker(args) => on_all_cores(worker::worker(args)),

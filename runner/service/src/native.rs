@@ -1,13 +1,11 @@
 //! The native transforms of this program.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use sponge_native::Catalog;
 pub use sponge_native::is_merged;
 use sponge_proto::expansion_api::{DiscoverSchemaTransformResponse, ExpansionRequest, ExpansionResponse};
 use sponge_proto::pipeline::Pipeline;
-use sponge_sdk_host::Executor;
-use sponge_state::Space;
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut catalog = Catalog::default();
@@ -30,6 +28,8 @@ pub fn merge_queries(pipeline: &mut Pipeline) -> anyhow::Result<Vec<String>> {
     sponge_native::with_deep_stack(|| Ok(sponge_sql::merge(&CATALOG, pipeline)))
 }
 
-pub fn executor(slots: usize, space: Arc<Space>) -> Arc<dyn Executor> {
-    sponge_native::executor(&CATALOG, slots, space)
+/// Has the workers of this process run native transforms.
+pub fn provide() {
+    sponge_sdk_host::provide_native(|slots, space| sponge_native::executor(&CATALOG, slots, space));
+    sponge_native::provide_operators(|| &CATALOG);
 }

@@ -34,7 +34,7 @@ fn operators_that_take(plan: &Plan, load: impl Fn(&Arc<TaskContext>) -> Result<T
 
 /// `records` are those of version 1, each with a byte between its key and its value.
 fn migrate(task: &Arc<TaskContext>, records: &[u8]) -> Result<Tree, StateError> {
-    let (records, mut migration) = (&mut Reader::new(records), Migration::new(task, KeyGroups::ALL));
+    let (records, mut migration) = (&mut Reader::new(records), Migration::new(task, KeyGroups::ALL)?);
     while !records.is_empty() {
         let (key, _, value) = (records.prefixed()?, records.byte()?, records.prefixed()?);
         migration.add(key, value)?;

@@ -23,7 +23,7 @@ impl Batch {
     }
 
     fn write_ipc(&self) -> Result<Vec<u8>, ArrowError> {
-        let (Columns { keys, values, timestamps, runs, windows, panes, .. }, start) = (&*self.columns, self.rows.start);
+        let (Columns { keys, timestamps, runs, windows, panes, .. }, start) = (&*self.columns, self.rows.start);
         let ends = Int32Array::from_iter_values(self.runs().map(|run| run.rows.end as i32));
         let by_run = |column: &BinaryArray| {
             let values = column.slice(runs.get_physical_index(start), ends.len());
@@ -31,7 +31,7 @@ impl Batch {
         };
         let record = RecordBatch::try_from_iter([
             ("key", Arc::new(keys.slice(start, self.len())) as ArrayRef),
-            ("value", Arc::new(values.slice(start, self.len()))),
+            ("value", Arc::new(self.columns.values().slice(start, self.len()))),
             ("timestamp", Arc::new(timestamps.slice(start, self.len()))),
             ("windows", by_run(windows)?),
             ("pane", by_run(panes)?),
@@ -62,6 +62,7 @@ fn columns_of(record: &RecordBatch, attachments: Vec<Attachment>) -> Option<Colu
         windows: binary(windows.values())?,
         panes: binary(panes.values())?,
         attachments,
+        columnar: None,
     })
 }
 

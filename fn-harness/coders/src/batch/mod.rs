@@ -4,11 +4,12 @@ mod ipc;
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::{Array, BinaryArray, Int64Array};
 use arrow_buffer::{Buffer, OffsetBuffer, RunEndBuffer};
 
+use crate::pack::{Pack, Packed};
 use crate::time::Millis;
 
 /// Something that must live as long as the batch that refers to it, such as the pages of a large group.
@@ -50,6 +51,35 @@ struct Columns {
     windows: BinaryArray,
     panes: BinaryArray,
     attachments: Vec<Attachment>,
+    /// Stands in for `values`, in a batch of one element.
+    columnar: Option<Box<ColumnarValue>>,
+}
+
+/// A value that is encoded only if somebody asks for its bytes.
+#[derive(Debug)]
+struct ColumnarValue {
+    packed: Packed,
+    bytes: usize,
+    encoded: OnceLock<BinaryArray>,
+}
+
+impl Columns {
+    #[inline]
+    fn values(&self) -> &BinaryArray {
+        self.columnar.as_deref().map_or(&self.values, ColumnarValue::encoded)
+    }
+}
+
+impl ColumnarValue {
+    #[cold]
+    fn encoded(&self) -> &BinaryArray {
+        self.encoded.get_or_init(|| {
+            let mut column = BinaryColumn::default();
+            self.packed.write(&mut column.bytes);
+            column.end_item();
+            column.finish()
+        })
+    }
 }
 
 /// An immutable sequence of elements. Clones and slices share their memory.
@@ -60,6 +90,20 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// One element with [`Pack::KEY`], whose value stays in columns for as long as it stays in memory.
+    pub fn columnar(packed: Packed, timestamp: Millis, windows: &[u8], pane: &[u8]) -> Self {
+        let mut builder = BatchBuilder::default();
+        builder.push(Row { key: Pack::KEY, value: &[], timestamp, windows, pane });
+        let bytes = packed.packs().iter().map(Pack::bytes).sum();
+        let columnar = Some(Box::new(ColumnarValue { packed, bytes, encoded: OnceLock::new() }));
+        Self { columns: Arc::new(Columns { columnar, ..builder.into_columns() }), rows: 0..1 }
+    }
+
+    /// The value of its one element, if that is [columnar](Self::columnar).
+    pub fn packed(&self) -> Option<&Packed> {
+        self.columns.columnar.as_ref().filter(|_| !self.is_empty()).map(|value| &value.packed)
+    }
+
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
@@ -76,7 +120,8 @@ impl Batch {
         let span =
             |column: &BinaryArray| column.value_offsets()[self.rows.end] - column.value_offsets()[self.rows.start];
         let shared = self.columns.windows.values().len() * self.len() / self.columns.keys.len().max(1);
-        span(&self.columns.keys) as usize + span(&self.columns.values) as usize + 16 * self.len() + shared
+        let columnar = self.columns.columnar.as_ref().map_or(0, |value| value.bytes);
+        span(&self.columns.keys) as usize + span(&self.columns.values) as usize + 16 * self.len() + shared + columnar
     }
 
     /// What it keeps alive, for any of the rows that it was built with.
@@ -99,7 +144,7 @@ impl Batch {
     /// The value of a row.
     #[inline]
     pub fn value(&self, row: usize) -> &[u8] {
-        self.columns.values.value(self.rows.start + row)
+        self.columns.values().value(self.rows.start + row)
     }
 
     /// The timestamp of a row.
@@ -238,9 +283,15 @@ impl BatchBuilder {
         if len == 0 {
             return None;
         }
-        let Self { keys, values, timestamps, run_starts, windows, panes, attachments } = std::mem::take(self);
+        Some(Batch { columns: Arc::new(std::mem::take(self).into_columns()), rows: 0..len })
+    }
+
+    /// It must have a row.
+    fn into_columns(self) -> Columns {
+        let Self { keys, values, timestamps, run_starts, windows, panes, attachments } = self;
+        let len = timestamps.len();
         let run_ends: Vec<_> = run_starts[1..].iter().copied().chain([len as i32]).collect();
-        let columns = Columns {
+        Columns {
             keys: keys.finish(),
             values: values.finish(),
             timestamps: fitted(timestamps).into(),
@@ -248,7 +299,7 @@ impl BatchBuilder {
             windows: windows.finish(),
             panes: panes.finish(),
             attachments,
-        };
-        Some(Batch { columns: Arc::new(columns), rows: 0..len })
+            columnar: None,
+        }
     }
 }

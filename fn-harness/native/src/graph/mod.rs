@@ -1,5 +1,6 @@
 //! Assembles the primitives of one transform.
 
+mod operators;
 mod stages;
 mod triggers;
 
@@ -15,6 +16,7 @@ use sponge_rows::{Layout, beam_schema, with_quoted_names};
 
 pub use self::stages::Stage;
 use self::triggers::counts;
+use crate::operator::NativeOperator;
 use crate::recipe::Recipe;
 use crate::step::{OUTPUT, Source, Step};
 use crate::stream::{Form, Outputs, Stream};
@@ -24,6 +26,7 @@ use crate::table::Table;
 pub(crate) enum Part {
     Step(Arc<dyn Step>),
     Source(Arc<dyn Source>),
+    Operator(Arc<dyn NativeOperator>),
 }
 
 /// The steps of one transform, and the collections between them.
@@ -33,6 +36,8 @@ pub struct Graph<'a> {
     whole: &'a pb::PTransform,
     components: pb::Components,
     steps: Vec<String>,
+    /// Begins the names of the steps that are added now.
+    prefix: String,
     parts: BTreeMap<String, Part>,
     /// The members that are tables, by their outputs.
     pub(crate) tables: BTreeMap<String, Arc<dyn Table>>,
@@ -62,6 +67,7 @@ impl<'a> Graph<'a> {
             whole,
             components,
             steps: Vec::new(),
+            prefix: String::new(),
             parts: BTreeMap::new(),
             tables: BTreeMap::new(),
             requirements: BTreeSet::new(),
@@ -192,7 +198,7 @@ impl<'a> Graph<'a> {
         like: &Stream,
         forms: &[(&str, Form)],
     ) -> Result<Outputs> {
-        let mut outputs = Vec::new();
+        let (name, mut outputs) = (&format!("{}{name}", self.prefix), Vec::new());
         for (tag, form) in forms {
             let (id, coder_id) = (self.id(&format!("{name}.{tag}")), self.coder_of(form)?);
             let layout = Layout::of(&coder_id, &self.components.coders)?;
@@ -224,8 +230,9 @@ impl<'a> Graph<'a> {
     }
 
     fn function(&mut self, name: &str, part: Part) -> Option<pb::FunctionSpec> {
-        self.parts.insert(name.into(), part);
-        spec(native::STEP, Recipe { step: name.into(), ..self.recipe.clone() })
+        let step = format!("{}{name}", self.prefix);
+        self.parts.insert(step.clone(), part);
+        spec(native::STEP, Recipe { step, ..self.recipe.clone() })
     }
 
     fn rewindowed(&mut self, name: &str, like: &Stream, strategy: pb::WindowingStrategy) -> Stream {
@@ -354,27 +361,14 @@ impl<'a> Graph<'a> {
         Self::only(self.add("Flatten", spec(transform::FLATTEN, ()), inputs, &like, &[(OUTPUT, Form::Pairs)])?)
     }
 
-    /// Groups packs by key and window.
+    /// Groups packs by their key and window, with one of Beam's groups. Its trigger sees packs, and not rows.
     pub fn group(&mut self, packs: &Stream) -> Result<Stream> {
-        let trigger = packs.strategy.trigger.clone().unwrap_or_default();
-        let has_trigger = !matches!(trigger.trigger, None | Some(Trigger::Default(_)));
-        ensure!(
-            packs.is_bounded || has_trigger || !packs.is_global(),
-            "its input has no end and no windows, so it would never emit. Put the input into windows"
-        );
-        ensure!(
-            !counts(Some(&trigger)),
-            "a trigger cannot count rows that travel in batches. Aggregate has windows by count"
-        );
+        let like = self.grouped(packs)?;
+        ensure!(!counts(packs.strategy.trigger.as_ref()), "a trigger cannot count rows that travel in batches");
         ensure!(
             packs.strategy.output_time() == pb::output_time::Enum::EndOfWindow,
             "its results have the time of the end of their window, so it takes no other timestamp combiner"
         );
-        let merge_status = merge_status::Enum::AlreadyMerged.into();
-        let like = match packs.merges() {
-            true => self.rewindowed("merged", packs, pb::WindowingStrategy { merge_status, ..packs.strategy.clone() }),
-            false => packs.clone(),
-        };
         let group = spec(transform::GROUP_BY_KEY, ());
         Self::only(self.add("Group", group, std::slice::from_ref(packs), &like, &[(OUTPUT, Form::Groups)])?)
     }

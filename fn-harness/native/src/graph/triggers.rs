@@ -1,8 +1,9 @@
-//! What a collection's trigger means for transforms that group rows in packs.
+//! What a collection's windowing means for transforms that group rows.
 
 use anyhow::{Result, ensure};
-use sponge_coders::{Pane, Timing};
-use sponge_proto::pipeline::{self as pb, accumulation_mode, closing_behavior, on_time_behavior, trigger::Trigger};
+use sponge_coders::time::Millis;
+use sponge_proto::pipeline::{self as pb, accumulation_mode, output_time, trigger::Trigger};
+use sponge_windows::WindowFn;
 
 use super::{Graph, Stream};
 
@@ -35,10 +36,35 @@ impl Stream {
         self.strategy.accumulation_mode() == accumulation_mode::Enum::Accumulating
     }
 
-    /// Whether the strategy asks for this pane even of a key that has no new rows.
-    pub fn fires_for_every_key(&self, pane: &Pane) -> bool {
-        (pane.timing == Timing::OnTime && self.strategy.on_time_behavior() != on_time_behavior::Enum::FireIfNonempty)
-            || (pane.last && self.strategy.closing_behavior() == closing_behavior::Enum::EmitAlways)
+    /// Whether it has any trigger but the default.
+    pub fn has_trigger(&self) -> bool {
+        !matches!(kind(self.trigger()), None | Some(Trigger::Default(_)))
+    }
+
+    /// Whether its trigger or its timestamp combiner would see the difference if rows were aggregated early.
+    pub fn minds_each_row(&self) -> bool {
+        let combines_times = [output_time::Enum::EarliestInPane, output_time::Enum::LatestInPane];
+        counts(self.trigger()) || combines_times.contains(&self.strategy.output_time())
+    }
+
+    /// Whether it is a batch in windows of a minute at most, whose results do not depend on what their keys are.
+    pub fn has_many_small_windows(&self) -> bool {
+        let function = self.strategy.window_fn.as_ref().and_then(sponge_plan::standard_window_fn);
+        let is_plain = self.is_bounded && !self.has_trigger() && !self.minds_each_row();
+        is_plain && matches!(function, Some(WindowFn::Sliding { size: ..=60_000, .. }))
+    }
+
+    /// That of its sessions, if it is in sessions that have yet to merge.
+    pub fn session_gap(&self) -> Option<Millis> {
+        match sponge_plan::standard_window_fn(self.strategy.window_fn.as_ref()?)? {
+            WindowFn::Sessions { gap } if self.merges() => Some(gap),
+            _ => None,
+        }
+    }
+
+    /// Whether its windows have yet to merge, and not as sessions of whole milliseconds do.
+    pub fn has_custom_merging(&self) -> bool {
+        self.merges() && self.session_gap().is_none()
     }
 }
 
@@ -49,7 +75,7 @@ impl Graph<'_> {
         Ok(())
     }
 
-    /// For a transform that groups rows, of which a window that has been closed would drop the rest.
+    /// For a transform that groups rows in shards, where one row would close the window for others.
     pub fn refuse_closing_trigger(&self, input: &Stream) -> Result<()> {
         let drops_rows = match finish(input.trigger()) {
             Finish::Early => !input.is_bounded,

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sponge_coders::time::Millis;
-use sponge_coders::{Reader, Shape, TimerCodec, Window, put_varint};
+use sponge_coders::time::{self, Millis};
+use sponge_coders::{Batch, Pack, Packed, Reader, Shape, TimerCodec, Window, put_varint};
 use sponge_proto::fn_api::{BundleApplication, DelayedBundleApplication};
 use sponge_proto::pipeline::MonitoringInfo;
 use sponge_proto::urns::{metric, metric_type};
+use sponge_rows::pack::{binary, unpack};
 use sponge_rows::{Frame, Place};
 use sponge_sdk_host::{Bundle, Event, Outcome, StateAccess};
 use sponge_state::Space;
@@ -18,7 +19,7 @@ use tokio::sync::mpsc;
 
 use super::program::Program;
 use super::source::Cursor;
-use crate::step::{Context, Finalizer, OUTPUT, Run, Runtime};
+use crate::step::{Context, Finalizer, Group, OUTPUT, Run, Runtime};
 
 /// What the bundles of a job share on one machine.
 pub(super) struct Resources {
@@ -47,6 +48,9 @@ pub(super) fn run(
                 frames.into_iter().try_for_each(|frame| running.deliver(program.first, frame))?;
             }
         }
+    }
+    for batch in &bundle.columnar {
+        running.deliver_columnar(batch)?;
     }
     cursor.open(large_elements.len());
     // The worker would ask for a share only once this bundle has run for a while.
@@ -102,6 +106,20 @@ impl Running<'_> {
         outcome.map_err(|error| if error.is::<Blamed>() { error } else { error.context(blame()) })
     }
 
+    /// Gives the first steps an element of the input that has come by reference.
+    fn deliver_columnar(&self, batch: &Batch) -> Result<()> {
+        let first = &self.program.collections[self.program.first];
+        if let (Some(Packed::Group(_)), [reader], []) = (batch.packed(), &first.readers[..], &first.sinks[..])
+            && let Some(group) = Group::of_columnar(batch)?
+        {
+            return self.call(*reader, |run, context| run.process_group(group, context));
+        }
+        let mut bytes = Vec::new();
+        batch.write(&mut bytes);
+        let frames = self.program.source.read(&mut Reader::new(&bytes), usize::MAX)?;
+        frames.into_iter().try_for_each(|frame| self.deliver(self.program.first, frame))
+    }
+
     fn finish(self) -> (Outcome, Vec<Finalizer>) {
         let Tally { elements, counters, residuals, finalizers } = self.tally.into_inner();
         let sum = |urn: &str, labels: &[(&str, &str)], count: u64| {
@@ -152,6 +170,17 @@ impl Runtime for Running<'_> {
         }
         let read = |&node: &usize| self.call(node, |run, context| run.process(frame.clone(), context));
         collection.readers.iter().try_for_each(read)
+    }
+
+    fn deliver_pack(&self, collection: usize, pack: Pack, place: &Place) -> Result<()> {
+        let Some(first) = arrow::compute::min(&unpack(pack.clone(), place)?.1.times) else { return Ok(()) };
+        let (time, target) = (first.max(time::MIN), &self.program.collections[collection]);
+        if !target.readers.is_empty() {
+            return self.deliver(collection, Frame::at(vec![binary(&[]), binary(&pack.encode())], 1, time, place));
+        }
+        *self.tally.borrow_mut().elements.entry(collection).or_default() += 1;
+        let batch = Batch::columnar(Packed::One(pack), time, &place.windows, &place.pane);
+        target.sinks.iter().try_for_each(|(sink, _)| self.report(Event::Columnar { sink: *sink, batch: batch.clone() }))
     }
 
     fn count(&self, node: usize, name: &'static str, amount: u64) {

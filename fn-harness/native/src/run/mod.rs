@@ -1,6 +1,7 @@
 //! Runs bundles of native stages in this process.
 
 mod bundle;
+mod operator;
 mod program;
 mod source;
 mod windows;
@@ -18,6 +19,7 @@ use sponge_state::Space;
 use tokio::sync::mpsc;
 
 use self::bundle::Resources;
+pub use self::operator::provide_operators;
 use self::program::{Builder, Program};
 use self::source::Cursor;
 use crate::catalog::Catalog;

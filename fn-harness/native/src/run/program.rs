@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::expand::rebuild;
 use crate::graph::Part;
 use crate::recipe::Recipe;
-use crate::step::{Step, each};
+use crate::step::{Step, each, unpack};
 
 pub(super) struct Collection {
     pub id: String,
@@ -103,6 +103,8 @@ fn step(builder: &mut Builder, spec: &pb::FunctionSpec) -> Result<Arc<dyn Step>>
     };
     match builder.part(&Recipe::decode(function.unwrap_or_default().payload)?)? {
         Part::Step(step) => Ok(step),
+        // A pipeline of the first release has one step for an ordered operator and for what unpacks its output.
+        Part::Operator(_) => Ok(Arc::new(unpack())),
         Part::Source(source) => source::step(&spec.urn, source),
     }
 }
@@ -145,6 +147,16 @@ impl Program {
             let Some(ready) = unordered.iter().position(|node| !waits(node)) else { bail!("the stage has a cycle") };
             collections[unordered[ready].input].readers.push(nodes.len());
             nodes.push(unordered.remove(ready));
+        }
+        for index in 0..nodes.len() {
+            let spec = descriptor.transforms[&nodes[index].id].spec.as_ref();
+            if let [(_, output)] = nodes[index].outputs[..]
+                && spec.is_some_and(windows::assigns_sessions)
+                && collections[output].sinks.is_empty()
+                && collections[output].readers.iter().all(|&reader| nodes[reader].step.assigns_sessions())
+            {
+                nodes[index].step = windows::leave_sessions_unassigned();
+            }
         }
         Ok(Self { source: port(function, &function.source)?, first, collections, nodes, takes_restrictions })
     }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use prost::Message;
 use sponge_coders::iterable;
 use sponge_proto::pipeline as pb;
-use sponge_proto::urns::window_fn;
+use sponge_proto::urns::{transform, window_fn};
 use sponge_rows::{Frame, Place};
 use sponge_windows::WindowFn;
 
-use crate::step::{Step, each};
+use crate::step::{Step, UNASSIGNED_SESSIONS, each};
 
 pub(super) fn window_into(spec: &pb::FunctionSpec) -> Result<Arc<dyn Step>> {
     if spec.urn == window_fn::GLOBAL {
@@ -20,6 +21,19 @@ pub(super) fn window_into(spec: &pb::FunctionSpec) -> Result<Arc<dyn Step>> {
     }
     let function = sponge_plan::standard_window_fn(spec).context("its window function is an SDK's own")?;
     Ok(Arc::new(each(move |frame, context| assign(function, &frame)?.into_iter().try_for_each(|it| context.emit(it)))))
+}
+
+/// Whether a transform puts rows into sessions.
+pub(super) fn assigns_sessions(transform: &pb::FunctionSpec) -> bool {
+    let function = || pb::WindowIntoPayload::decode(&*transform.payload).ok()?.window_fn;
+    transform.urn == transform::WINDOW_INTO && function().is_some_and(|function| function.urn == window_fn::SESSIONS)
+}
+
+/// In the place of such a transform, if all its readers [do that themselves](Step::assigns_sessions).
+pub(super) fn leave_sessions_unassigned() -> Arc<dyn Step> {
+    Arc::new(each(|frame, context| {
+        context.emit(Frame { place: Place { windows: UNASSIGNED_SESSIONS.into(), ..frame.place }, ..frame })
+    }))
 }
 
 /// One frame for each slice of time whose rows have the same windows.

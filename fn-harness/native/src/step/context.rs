@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use bytes::Bytes;
 use sponge_coders::time::Millis;
-use sponge_coders::{Pane, Reader, Timer, TimerFiring, Window, iterable, put_prefixed};
+use sponge_coders::{Pack, Pane, Reader, Timer, TimerFiring, Window, iterable, put_prefixed};
 use sponge_proto::fn_api::state_key::{self, Type};
 use sponge_proto::fn_api::state_request::Request;
 use sponge_proto::fn_api::state_response::Response;
@@ -28,6 +28,7 @@ pub(crate) trait Runtime {
     fn outputs(&self, node: usize) -> &[(String, usize)];
     fn windows(&self, node: usize, place: &Place) -> Vec<Window>;
     fn deliver(&self, collection: usize, frame: Frame) -> Result<()>;
+    fn deliver_pack(&self, collection: usize, pack: Pack, place: &Place) -> Result<()>;
     fn count(&self, node: usize, name: &'static str, amount: u64);
     fn finalize(&self, finalizer: Finalizer);
     fn defer(&self, element: &Frame, watermark: Millis, delay: Option<Duration>) -> Result<()>;
@@ -60,6 +61,12 @@ impl<'a> Context<'a> {
             [(_, only)] => self.runtime.deliver(*only, frame),
             _ => self.emit_to(OUTPUT, frame),
         }
+    }
+
+    /// Emits a pack to its one output, which leads to an operator.
+    pub fn send(&mut self, pack: Pack, place: &Place) -> Result<()> {
+        let [(_, only)] = self.runtime.outputs(self.node) else { bail!("it has no single output") };
+        self.runtime.deliver_pack(*only, pack, place)
     }
 
     /// Emits to the output with this tag.

@@ -88,6 +88,7 @@ impl WorkerMetrics {
             ("late_elements", counts.late),
             ("speculated_elements", counts.speculated),
             ("replayed_elements", counts.replayed),
+            ("comparisons", counts.comparisons),
             ("hedged_bundles", counts.hedged_bundles),
         ];
         let infos =

@@ -11,7 +11,7 @@ use sponge_coders::{Batch, Timer, TimerCodec, key_group};
 use sponge_operator::{Collector, Step, WorkKind};
 use sponge_plan::Stage;
 use sponge_sdk_host::{Bundle, BundleError, Event};
-use sponge_state::{BundleAccess, compute};
+use sponge_state::BundleAccess;
 
 use super::Fired;
 use crate::context::TaskContext;
@@ -47,7 +47,14 @@ pub(super) async fn run(
     let running = parts.map(|((input, timers), executor)| {
         let (access, cache_tokens) = BundleState::new(task, step, stage, Some(state.clone()));
         let timers = timers.into_iter().map(|(family, bytes)| (family, bytes.into())).collect();
-        let bundle = Bundle { function: stage.function.clone(), input, timers, state: Some(access), cache_tokens };
+        let bundle = Bundle {
+            function: stage.function.clone(),
+            input,
+            columnar: Vec::new(),
+            timers,
+            state: Some(access),
+            cache_tokens,
+        };
         follow(task, stage, executor, bundle, step.output.fresh()).map_err(|error| (executor.clone(), error))
     });
     // A failure waits for the others: a function restarts its SDK after a bundle that was abandoned.
@@ -74,7 +81,7 @@ async fn follow(
         (Sinks::new(task, stage, output), vec![Vec::new(); stage.function.timer_families.len()]);
     let outcome = loop {
         match attempt.next().await {
-            Event::Data { sink, bytes } => compute(bytes.len(), || sinks.receive(sink, &bytes))?,
+            output @ (Event::Data { .. } | Event::Columnar { .. }) => sinks.receive(output)?,
             Event::Timers { family, bytes } => written[family].extend_from_slice(&bytes),
             Event::Finished(outcome) => break outcome?,
             _ => {}

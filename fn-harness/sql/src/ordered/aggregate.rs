@@ -1,14 +1,14 @@
 //! Aggregate and Sort, which work on whole windows.
 
 use anyhow::{Result, ensure};
-use arrow::array::{ArrayRef, Int64Array, UInt32Array, make_comparator};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt32Array, make_comparator};
 use arrow::compute::{SortOptions, take_arrays};
 use sponge_coders::time::Millis;
-use sponge_native::{Context, Graph, Outputs, Transform, config};
+use sponge_native::{Graph, Outputs, Transform, config};
 use sponge_rows::{FRAME_ROWS, Frame};
 
 use super::windows::Windows;
-use super::{Machine, Order, Ready};
+use super::{Machine, Order, Output, Ready, Retention, Tally};
 use crate::sort::compare;
 use crate::{Aggregation, Exprs, Grouping, Rowwise, Scope};
 
@@ -92,12 +92,12 @@ impl Aggregator {
 }
 
 impl Machine for Aggregator {
-    fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
+    fn advance(&self, ready: &Ready, output: &mut Output<'_>) -> Result<Vec<Vec<u32>>> {
         let all = &ready.inputs[0].rows;
         if let Some(end) = ready.ends_at.filter(|_| all.is_empty() && self.answers_no_rows()) {
             let mut table = self.grouping.table()?;
             table.add_nothing()?;
-            context.emit(self.top.apply(Frame::at(table.results()?, 1, end, &all.place))?)?;
+            output.emit(self.top.apply(Frame::at(table.results()?, 1, end, &all.place))?)?;
         }
         let (keys, arguments) = (self.grouping.keys.evaluate(all)?, self.grouping.arguments(all)?);
         let (mut results, mut count) = (Vec::new(), 0);
@@ -108,7 +108,7 @@ impl Machine for Aggregator {
             }
             if count >= FRAME_ROWS || is_last && count > 0 {
                 count = 0;
-                context.emit(self.top.apply(Frame::concat(&std::mem::take(&mut results))?)?)?;
+                output.emit(self.top.apply(Frame::concat(&std::mem::take(&mut results))?)?)?;
             }
             Ok(())
         };
@@ -122,6 +122,22 @@ impl Machine for Aggregator {
         })?;
         aggregate(&mut closed, true)?;
         Ok(vec![kept])
+    }
+
+    fn needs(&self, _: usize, group: &Tally<'_>) -> usize {
+        self.windows.needs(group)
+    }
+
+    fn marks(&self, new: &Frame) -> Result<Option<BooleanArray>> {
+        self.windows.marks(new)
+    }
+
+    fn retention(&self, _: usize) -> Retention {
+        self.windows.retention()
+    }
+
+    fn flushes_at_end(&self) -> bool {
+        self.windows.tumbles()
     }
 
     fn waits_for_end(&self) -> bool {
@@ -175,7 +191,7 @@ struct Sorter {
 }
 
 impl Machine for Sorter {
-    fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
+    fn advance(&self, ready: &Ready, output: &mut Output<'_>) -> Result<Vec<Vec<u32>>> {
         let all = &ready.inputs[0].rows;
         let columns = self.by.evaluate(all)?;
         let comparators = columns.iter().zip(&self.options).map(|(by, options)| make_comparator(by, by, *options));
@@ -187,8 +203,24 @@ impl Machine for Sorter {
             times.resize(sorted.len(), time);
             Ok(())
         })?;
-        Frame { times: times.into(), ..all.take(sorted)? }.chunks().try_for_each(|rows| context.emit(rows))?;
+        Frame { times: times.into(), ..all.take(sorted)? }.chunks().try_for_each(|rows| output.emit(rows))?;
         Ok(vec![kept])
+    }
+
+    fn needs(&self, _: usize, group: &Tally<'_>) -> usize {
+        self.windows.needs(group)
+    }
+
+    fn marks(&self, new: &Frame) -> Result<Option<BooleanArray>> {
+        self.windows.marks(new)
+    }
+
+    fn retention(&self, _: usize) -> Retention {
+        self.windows.retention()
+    }
+
+    fn flushes_at_end(&self) -> bool {
+        self.windows.tumbles()
     }
 
     fn waits_for_end(&self) -> bool {

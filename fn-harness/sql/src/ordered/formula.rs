@@ -314,10 +314,10 @@ mod tests {
     use arrow::datatypes::{Field, Schema};
     use sponge_rows::{Frame, Place};
 
-    use super::super::Input;
     use super::super::pairs::Picks;
     use super::*;
     use crate::Exprs;
+    use crate::in_order::Input;
 
     const ROWS: usize = 300;
 

@@ -7,10 +7,10 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Schema};
 use sponge_coders::time;
-use sponge_native::{Context, Graph, Outputs, Transform, config, each, millis};
+use sponge_native::{Graph, Outputs, Transform, config, each, millis};
 use sponge_rows::Frame;
 
-use super::{Machine, Order, Ready};
+use super::{Machine, Order, Output, Ready, Retention};
 use crate::{Exprs, Scope};
 
 config! {
@@ -46,7 +46,7 @@ struct Marker {
 }
 
 impl Machine for Marker {
-    fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
+    fn advance(&self, ready: &Ready, output: &mut Output<'_>) -> Result<Vec<Vec<u32>>> {
         let (input, mut last) = (&ready.inputs[0], vec![None; ready.groups]);
         let before = UInt32Array::from_iter(input.groups.iter().zip(0..).map(|(&group, row)| last[group].replace(row)));
         let count = input.rows.len() - input.kept;
@@ -56,7 +56,7 @@ impl Machine for Marker {
             let previous = arrow::array::StructArray::try_new_with_length(fields.clone(), columns, None, count)?;
             let and = |column: ArrayRef| new.with(new.columns.iter().cloned().chain([column]).collect());
             let marks = self.when.test(&and(Arc::new(previous)))?;
-            and(Arc::new(marks)).chunks().try_for_each(|rows| context.emit(rows))?;
+            and(Arc::new(marks)).chunks().try_for_each(|rows| output.emit(rows))?;
         }
         Ok(vec![last.into_iter().flatten().collect()])
     }
@@ -88,8 +88,12 @@ impl Transform for Delay {
 struct Releaser;
 
 impl Machine for Releaser {
-    fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
-        ready.inputs[0].rows.chunks().try_for_each(|rows| context.emit(rows))?;
+    fn advance(&self, ready: &Ready, output: &mut Output<'_>) -> Result<Vec<Vec<u32>>> {
+        ready.inputs[0].rows.chunks().try_for_each(|rows| output.emit(rows))?;
         Ok(vec![Vec::new()])
+    }
+
+    fn retention(&self, _: usize) -> Retention {
+        Retention::NOTHING
     }
 }

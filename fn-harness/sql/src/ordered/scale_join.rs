@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use sponge_coders::time::Millis;
-use sponge_native::{Context, Graph, Outputs, Transform, config, describe_panic, millis};
+use sponge_native::{Graph, Outputs, Transform, config, describe_panic, millis};
 
 use super::band::{Band, Columns, bands};
 use super::formula::{Formula, Numbers};
 use super::pairs::{Combiner, Picks};
-use super::{Machine, Order, Ready};
+use super::{Machine, Order, Output, Ready, Retention};
+use crate::Scope;
 
 /// The rows in a block, whose numbers fit the fastest cache.
 const BLOCK: usize = 2048;
@@ -39,12 +40,13 @@ config! {
 impl Transform for ScaleJoin {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
         let inputs = graph.left_and_right()?;
-        let combiner = Combiner::new(&[("left", &inputs[0]), ("right", &inputs[1])], Some(&self.filter), self.select)?;
+        let scope = Scope::of_tables(&[("left", inputs[0].schema()), ("right", inputs[1].schema())])?;
+        let combiner = Combiner::new(&scope, Some(&self.filter), self.select)?;
         let [left, right] = inputs.each_ref().map(|input| input.schema().fields().len());
-        let (condition, sides) = (combiner.scope.parse(&self.filter)?, [0..left, left..left + right]);
-        let mut bands = bands(&combiner.scope, &condition, &sides)?;
+        let (condition, sides) = (scope.parse(&self.filter)?, [0..left, left..left + right]);
+        let mut bands = bands(&scope, &condition, &sides)?;
         let is_narrow = bands.len() > 1 || bands.iter().any(Band::is_closed);
-        let formula = if is_narrow { None } else { Formula::new(&combiner.scope, condition, sides)? };
+        let formula = if is_narrow { None } else { Formula::new(&scope, condition, sides)? };
         bands.retain(|_| formula.is_none());
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         ensure!((1..=MOST_THREADS).contains(&threads), "threads must be from 1 to {MOST_THREADS}");
@@ -123,7 +125,7 @@ impl Comparer {
 }
 
 impl Machine for Comparer {
-    fn advance(&self, ready: &Ready, context: &mut Context<'_>) -> Result<Vec<Vec<u32>>> {
+    fn advance(&self, ready: &Ready, output: &mut Output<'_>) -> Result<Vec<Vec<u32>>> {
         let columns = (Columns::new(&self.bands, ready), self.formula.as_ref().map(|formula| formula.over(ready)));
         let times = [0, 1].map(|side| ready.inputs[side].rows.times.values());
         let mut windows = [0, 1].map(|side| 0..ready.inputs[side].kept);
@@ -157,8 +159,8 @@ impl Machine for Comparer {
             matches
                 .into_iter()
                 .for_each(|(at, other)| picks.push(probes[at].side, probes[at].row, other, probes[at].time));
-            context.count("comparisons", probes.iter().map(|probe| probe.others.len() as u64).sum());
-            self.combiner.emit(ready, &picks, context)?;
+            output.counts.comparisons += probes.iter().map(|probe| probe.others.len() as u64).sum::<u64>();
+            self.combiner.emit(ready, &picks, output)?;
         }
         let kept = |side: usize| {
             let mut window = 0..times[side].len();
@@ -166,5 +168,9 @@ impl Machine for Comparer {
             window.map(|row| row as u32).collect()
         };
         Ok([0, 1].map(kept).into())
+    }
+
+    fn retention(&self, _: usize) -> Retention {
+        Retention { age: Some(self.age), ..Retention::ALL }
     }
 }

@@ -1,10 +1,12 @@
 //! Windows that follow the rows of a group: by count, by age or by punctuation.
 
 use anyhow::{Result, bail};
+use arrow::array::BooleanArray;
 use sponge_coders::time::Millis;
 use sponge_native::millis;
+use sponge_rows::Frame;
 
-use super::Ready;
+use super::{Ready, Retention, Tally};
 use crate::sort::insert_by_time;
 use crate::{Exprs, Scope};
 
@@ -39,10 +41,43 @@ impl Windows {
         })
     }
 
+    /// Whether no row is in two windows. The last of a group then closes when Beam's window ends.
+    pub fn tumbles(&self) -> bool {
+        match *self {
+            Self::Count { size, every } => size == every,
+            Self::Age(_) => false,
+            Self::Punctuation(_) | Self::Whole => true,
+        }
+    }
+
+    /// The rows that begin a window.
+    pub fn marks(&self, rows: &Frame) -> Result<Option<BooleanArray>> {
+        if let Self::Punctuation(mark) = self { mark.test(rows).map(Some) } else { Ok(None) }
+    }
+
+    /// All kept rows of a group if one of its windows closes, and else none.
+    pub fn needs(&self, group: &Tally<'_>) -> usize {
+        let (kept, new) = (group.kept[0], group.new[0]);
+        let closes = match *self {
+            Self::Count { every, .. } => kept % every + new >= every,
+            Self::Age(_) => true,
+            Self::Punctuation(_) => group.is_marked,
+            Self::Whole => false,
+        };
+        if closes || (group.has_ended && self.tumbles()) { kept } else { 0 }
+    }
+
+    pub fn retention(&self) -> Retention {
+        match *self {
+            Self::Age(age) => Retention { age: Some(age), by_time: true, ..Retention::ALL },
+            _ => Retention::ALL,
+        }
+    }
+
     /// Visits the rows and the time of each window that closes, and returns the rows to keep.
     pub fn visit_closed(&self, ready: &Ready, mut visit: impl FnMut(&[u32], Millis) -> Result<()>) -> Result<Vec<u32>> {
         let input = &ready.inputs[0];
-        let marks = if let Self::Punctuation(mark) = self { Some(mark.test(&input.rows)?) } else { None };
+        let marks = self.marks(&input.rows)?;
         let (times, mut groups) = (input.rows.times.values(), vec![Vec::new(); ready.groups]);
         let older = |rows: &[u32], age, than: Millis| {
             rows.partition_point(|&row| times[row as usize] <= than.saturating_sub(age))
@@ -73,14 +108,14 @@ impl Windows {
         let mut kept = Vec::new();
         for rows in &groups {
             // Whole slides go, so that the number of rows still says when the next is due.
-            let (stale, tumbles) = match *self {
-                Self::Count { size, every } if size == every => (rows.len() / size * size, true),
-                Self::Count { size, every } => (rows.len().saturating_sub(size - 1) / every * every, false),
-                Self::Age(age) => (older(rows, age, ready.watermark), false),
-                Self::Punctuation(_) | Self::Whole => (0, true),
+            let stale = match *self {
+                Self::Count { size, every } if size == every => rows.len() / size * size,
+                Self::Count { size, every } => rows.len().saturating_sub(size - 1) / every * every,
+                Self::Age(age) => older(rows, age, ready.watermark),
+                Self::Punctuation(_) | Self::Whole => 0,
             };
             match ready.ends_at {
-                Some(end) if tumbles && stale < rows.len() => visit(&rows[stale..], end)?,
+                Some(end) if self.tumbles() && stale < rows.len() => visit(&rows[stale..], end)?,
                 _ => kept.extend(&rows[stale..]),
             }
         }
@@ -90,10 +125,10 @@ impl Windows {
 
 #[cfg(test)]
 mod tests {
-    use sponge_rows::{Frame, Place};
+    use sponge_rows::Place;
 
-    use super::super::Input;
     use super::*;
+    use crate::in_order::Input;
 
     /// A row is its group and its time, and no two have the same time.
     fn run(windows: &Windows, rows: &[(usize, i64)], mut step: impl FnMut() -> (usize, bool)) -> Vec<(Vec<i64>, i64)> {

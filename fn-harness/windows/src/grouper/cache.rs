@@ -119,6 +119,17 @@ impl Grouper {
         true
     }
 
+    /// Divides what [`Self::save`] has written of a cell with no pages: what comes before its values, and those.
+    pub fn split_saved(saved: &[u8]) -> Result<(&[u8], Values), DecodeError> {
+        let reader = &mut Reader::new(saved);
+        let heading = reader.span(|reader| {
+            reader.length()?;
+            PaneMachine::load(reader)?;
+            reader.take(4 * size_of::<Millis>())
+        })?;
+        Ok((heading, Values { pages: Vec::new(), count: reader.length()?, bytes: reader.rest().to_vec() }))
+    }
+
     /// Takes in a cell that [`Self::save`] has written.
     pub fn load(&mut self, key: &[u8], window: Window, saved: &[u8]) -> Result<(), DecodeError> {
         let reader = &mut Reader::new(saved);

@@ -32,17 +32,19 @@ pub(crate) struct KeyScheme {
     pub is_pinned: bool,
     /// A bounded group fires a partition at a time. With many, it needs only a small part of its input twice.
     pub is_fine: bool,
+    /// Whether their input is packs, which are divided row by row.
+    pub is_columnar: bool,
 }
 
 impl KeyScheme {
-    pub const COUNT: usize = 4;
+    pub const COUNT: usize = 8;
 
     pub fn index(self) -> usize {
-        2 * usize::from(self.is_pinned) + usize::from(self.is_fine)
+        4 * usize::from(self.is_columnar) + 2 * usize::from(self.is_pinned) + usize::from(self.is_fine)
     }
 
     pub fn at(index: usize) -> Self {
-        Self { is_pinned: index / 2 == 1, is_fine: index % 2 == 1 }
+        Self { is_columnar: index & 4 != 0, is_pinned: index & 2 != 0, is_fine: index & 1 != 0 }
     }
 }
 
@@ -52,6 +54,7 @@ pub(crate) struct TaskLayout {
     /// Whether it runs on the service's own worker alone.
     pub is_pinned: bool,
     is_fine: bool,
+    is_columnar: bool,
     /// Whether its input must stay on the worker whose gate has let it through.
     pub stays_local: bool,
     /// For each output, the tasks that read it.
@@ -84,6 +87,7 @@ impl TaskLayout {
             routing: routing_of(task, lockstep),
             is_pinned: task.placement == Placement::Service || task.input.is_none(),
             is_fine: task.bounded && matches!(&task.operator, Operator::Group(group) if group.merge_windows.is_none()),
+            is_columnar: matches!(task.operator, Operator::Native(_)),
             stays_local: task.stage().is_some() && has_early_view(plan, task),
             readers: task.outputs.iter().map(|&output| readers[output].clone()).collect(),
             writers: task.input.map_or(Vec::new(), |input| writers[input].clone()),
@@ -96,7 +100,7 @@ impl TaskLayout {
             for view in task.views() {
                 all[view].side_readers.push(id);
             }
-            if !task.bounded && matches!(task.operator, Operator::Group(_) | Operator::View(_)) {
+            if !task.bounded && (task.grouping().is_some() || matches!(task.operator, Operator::View(_))) {
                 all[id].upstream = upstream_of(plan, &all, id);
             }
             match task.operator {
@@ -116,7 +120,11 @@ impl TaskLayout {
     }
 
     pub fn key_scheme(&self) -> Option<KeyScheme> {
-        (self.routing == Routing::Key).then_some(KeyScheme { is_pinned: self.is_pinned, is_fine: self.is_fine })
+        (self.routing == Routing::Key).then_some(KeyScheme {
+            is_pinned: self.is_pinned,
+            is_fine: self.is_fine,
+            is_columnar: self.is_columnar,
+        })
     }
 
     /// Whether idle workers may borrow its input.
@@ -127,7 +135,7 @@ impl TaskLayout {
 
 fn routing_of(task: &sponge_plan::Task, lockstep: bool) -> Routing {
     match &task.operator {
-        Operator::Group(_) => Routing::Key,
+        Operator::Group(_) | Operator::Native(_) => Routing::Key,
         Operator::View(_) => Routing::Broadcast,
         Operator::Stage(_) if task.is_stateful() => Routing::Key,
         Operator::Stage(_) if task.bounded => Routing::Pool,
@@ -153,7 +161,7 @@ fn feeds_keyed_stream(task: &sponge_plan::Task, layout: &TaskLayout, all: &[Task
 fn upstream_of(plan: &Plan, all: &[TaskLayout], task: TaskId) -> BTreeSet<TaskId> {
     let (mut found, mut next) = (BTreeSet::new(), all[task].writers.clone());
     while let Some(writer) = next.pop() {
-        if found.insert(writer) && !matches!(plan.tasks[writer].operator, Operator::Group(_)) {
+        if found.insert(writer) && plan.tasks[writer].grouping().is_none() {
             next.extend(&all[writer].writers);
         }
     }
@@ -173,7 +181,7 @@ fn keep_with_its_stage(all: &mut [TaskLayout], gate: TaskId) {
 /// the two moves the panes to a third worker. Then all of these run on one.
 fn keep_panes_behind_their_keys(plan: &Plan, all: &mut [TaskLayout], view: TaskId) {
     let chain = all[view].upstream.clone();
-    let mut between = chain.iter().filter(|&&task| !matches!(plan.tasks[task].operator, Operator::Group(_)));
+    let mut between = chain.iter().filter(|&&task| plan.tasks[task].grouping().is_none());
     if between.any(|&task| all[task].routing != Routing::Follow || all[task].is_pinned) {
         for task in chain {
             all[task].is_pinned = true;

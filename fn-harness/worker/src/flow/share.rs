@@ -44,7 +44,7 @@ impl KeyDivision {
             }
         }
         Self {
-            routing: Arc::new(KeyRouting::new(scheme.index(), |group| bucket_of[group])),
+            routing: Arc::new(KeyRouting::new(scheme.index(), |group| bucket_of[group]).of_packs(scheme.is_columnar)),
             partitions: buckets.into_iter().map(KeyGroups::from_iter).collect(),
             others: owned.into_iter().map(|(worker, groups)| (worker, KeyGroups::from_iter(groups))).collect(),
         }

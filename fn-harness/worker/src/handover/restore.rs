@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use sponge_coders::{BatchBuilder, Pane, Row, Window, time};
 use sponge_exchange::Signal;
 use sponge_operator::{Item, JobError};
-use sponge_operators::Migration;
+use sponge_operators::{Migration, migrate_input};
 use sponge_plan::{Operator, Plan, TaskId};
 use sponge_progress::WorkerId;
 use sponge_proto::exchange::TaskHeader;
@@ -83,6 +83,8 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
     for (index, saved) in partitions.iter().enumerate() {
         // Version 1 names no key groups. Its gates were not keyed, and its other tasks were divided evenly.
         let is_keyed = layout.routing == Routing::Key && !matches!(context.plan.operator, Operator::Gate(_));
+        // The rows of a native operator were in shards, each of which has rows of all key groups.
+        let is_keyed = is_keyed && !matches!(context.plan.operator, Operator::Native(_));
         let implied = if is_keyed { KeyGroups::even_share(index, partitions.len()) } else { KeyGroups::ALL };
         let key_groups = KeyGroups::from_bytes(&saved.key_groups).unwrap_or(implied);
         let heirs = transfer.owners(id, &key_groups).unwrap_or_else(|| match layout.routing {
@@ -94,8 +96,10 @@ async fn hand_out(transfer: &mut Transfer<'_>, id: TaskId, state: TaskState, sto
         if let Some(state) = &saved.state {
             transfer.send_state(&origin, transfer.load(state, &origin.key_groups)?)?;
         } else if context.plan.keeps_state() && !saved.state_segments.is_empty() {
-            let (mut records, mut migration) =
-                (SegmentReader::new(store, &saved.state_segments), Migration::new(&context, origin.key_groups.clone()));
+            let (mut records, mut migration) = (
+                SegmentReader::new(store, &saved.state_segments),
+                Migration::new(&context, origin.key_groups.clone())?,
+            );
             while let Some((key, value)) = records.next().await? {
                 migration.add(&key, &value)?;
             }
@@ -118,7 +122,9 @@ async fn hand_out_input(
     let (mut of_version_1, mut loader) = (SegmentReader::new(store, &saved.input_segments), QueueLoader::default());
     while let Some((_, value)) = of_version_1.next().await? {
         if let Some(item) = loader.load(&value, &job.paged_groups, &job.space)? {
-            transfer.send_input(origin.partition, item, heirs)?;
+            for item in migrate_input(&transfer.flow.task(origin.partition.task).context, item)? {
+                transfer.send_input(origin.partition, item, heirs)?;
+            }
         }
     }
     let Some(input) = &saved.input else { return Ok(()) };

@@ -28,16 +28,26 @@ impl Lowering<'_> {
             (Op::Group(group), _) => {
                 let windowing = group.assign.map_or(self.dag.collections[input].windowing, |(_, assigned)| assigned);
                 facts.extend(self.facts_of_windowing(windowing));
-                let window_fn = self.dag.windowings[windowing].proto.window_fn.as_ref().and_then(standard_window_fn);
-                facts
-                    .insert("window function".into(), window_fn.map_or("its SDK's own".into(), |it| format!("{it:?}")));
+                facts.insert("window function".into(), self.window_function(windowing));
                 facts.insert("assigning of windows".into(), group.assign.is_some().to_string());
                 facts.insert("holding of accumulators".into(), group.merge.is_some().to_string());
+            }
+            (Op::Native(native), _) => {
+                if vertex.op.fires_panes() {
+                    facts.extend(self.facts_of_windowing(self.dag.collections[input].windowing));
+                    facts.insert("window function".into(), self.window_function(self.dag.collections[input].windowing));
+                }
+                facts.extend(native.columns.clone().map(|columns| ("list of stored columns".into(), columns)));
             }
             (_, Some(Role::Stateful(pardo))) => facts.extend(self.facts_of_state(pardo)),
             _ => {}
         }
         facts
+    }
+
+    fn window_function(&self, windowing: WindowingId) -> String {
+        let window_fn = self.dag.windowings[windowing].proto.window_fn.as_ref().and_then(standard_window_fn);
+        window_fn.map_or("its SDK's own".into(), |it| format!("{it:?}"))
     }
 
     pub(super) fn facts_of_windowing(&self, windowing: WindowingId) -> Facts {

@@ -13,7 +13,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sponge_coders::{ElementCodec, Header, Shape, WindowCodec};
-use sponge_plan::{Channel, ChannelId, Group, Operator, Placement, Plan, Route, Task, TaskId, standard_window_fn};
+use sponge_plan::{
+    Channel, ChannelId, Group, Native, Operator, Placement, Plan, Route, Task, TaskId, standard_window_fn,
+};
 use sponge_proto::urns::coder;
 use sponge_windows::{Merging, WindowFn};
 
@@ -75,6 +77,10 @@ impl Lowering<'_> {
                 Operator::Shuffle { by_key: *by_key && self.dag.coders.pair(coder).is_some() }
             }
             Op::Group(group) => Operator::Group(Arc::new(self.group(vertex, group)?)),
+            Op::Native(op) => {
+                let strategy = self.dag.windowing(vertex.input()).strategy.clone();
+                Operator::Native(Arc::new(Native { kind: op.kind, recipe: op.recipe.clone(), strategy }))
+            }
             Op::Stage(environment, members) => {
                 input = Some(self.gate(vertex, *environment));
                 self.stage(vertex, *environment, members)?

@@ -37,7 +37,7 @@ pub(super) fn run(dag: &mut Dag) {
     for vertex in &dag.vertices {
         let has_order = match vertex.op {
             Op::Shuffle { by_key } => by_key,
-            Op::Group(_) => {
+            _ if vertex.op.fires_panes() => {
                 let strategy = &dag.windowing(vertex.output()).strategy;
                 strategy.trigger.fires_early() || strategy.allowed_lateness > 0
             }

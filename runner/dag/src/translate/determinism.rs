@@ -4,7 +4,7 @@ use sponge_proto::pipeline::time_domain;
 use sponge_proto::urns::native;
 use sponge_windows::Trigger;
 
-use crate::graph::{Dag, Op, Port, Role, Vertex};
+use crate::graph::{Dag, Port, Role, Vertex};
 
 pub(super) fn refusals(dag: &Dag) -> Vec<String> {
     dag.vertices.iter().filter_map(|vertex| Some(format!("{:?} {}.", vertex.name, obstacle(dag, vertex)?))).collect()
@@ -23,7 +23,7 @@ fn obstacle(dag: &Dag, vertex: &Vertex) -> Option<String> {
     {
         return Some(format!("has the processing-time timer {family:?}, which cannot be deterministic"));
     }
-    let grouped = vertex.inputs.iter().filter(|_| matches!(vertex.op, Op::Group(_) | Op::Combine { .. }));
+    let grouped = vertex.inputs.iter().filter(|_| vertex.op.fires_panes());
     let cause = grouped.chain(vertex.sides.iter().map(|side| &side.port)).find_map(|port| wayward(dag, port))?;
     Some(format!("has a trigger that {cause}, which cannot be deterministic"))
 }

@@ -3,6 +3,7 @@
 mod determinism;
 mod environment;
 mod local_files;
+mod native_operators;
 mod order;
 mod shared_prefixes;
 mod transform;
@@ -86,6 +87,7 @@ pub(crate) fn translate(pipeline: &pb::Pipeline) -> Result<Dag, PlanError> {
         }
     }
 
+    native_operators::adopt_released(&mut translator.dag);
     translator.refusals.extend(determinism::refusals(&translator.dag));
     translator.refusals.extend(shared_prefixes::refusals(&translator.dag, source));
     if !translator.refusals.is_empty() {

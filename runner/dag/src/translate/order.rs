@@ -26,7 +26,7 @@ pub(super) fn sort(dag: &mut Dag) -> Result<(), PlanError> {
         let streams = match vertex.op {
             Op::TestStream(_) => true,
             // The clock moves while a batch runs, so these panes come out one by one.
-            Op::Group(_) | Op::Combine { .. } => {
+            _ if vertex.op.fires_panes() => {
                 inputs().any(|input| dag.windowings[input.windowing].strategy.trigger.uses_clock())
             }
             _ => false,

@@ -7,7 +7,7 @@ use sponge_proto::pipeline::{self as pb, state_spec::Spec};
 use sponge_proto::urns::{native, side_input, transform as urn, user_state};
 use sponge_windows::Merging;
 
-use super::Translator;
+use super::{Translator, native_operators};
 use crate::error::{malformed, payload};
 use crate::graph::{Call, GroupOp, Op, Port, Role, Side, Vertex};
 use crate::passes::extract_combiners;
@@ -49,7 +49,10 @@ impl<'a> Translator<'a> {
             urn::PARDO => {
                 let pardo: pb::ParDoPayload = payload(&spec.payload, name)?;
                 side_inputs = pardo.side_inputs.clone();
-                Op::Sdk(self.pardo(name, proto, pardo)?)
+                match native_operators::of(proto, &pardo) {
+                    Some(operator) => Op::Native(operator),
+                    None => Op::Sdk(self.pardo(name, proto, pardo)?),
+                }
             }
             urn::WINDOW_INTO => {
                 // Python's payload is a whole windowing strategy, whose first field is the same.

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, NullArray, UInt32Array};
 use arrow::datatypes::{DataType, Fields, Float64Type};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use sponge_coders::time::Millis;
-use sponge_native::{Context, Stream};
 use sponge_rows::{Frame, frame};
 
-use super::Ready;
+use super::{Output, Ready};
 use crate::{Exprs, Scope};
 
+/// In the place of a row, for the side of an outer join that has no match.
+pub(crate) const NO_ROW: u32 = u32::MAX;
+
 /// Expressions, and the columns that they read.
-pub(super) struct Sparse {
+pub(crate) struct Sparse {
     pub exprs: Exprs,
     reads: Vec<usize>,
 }
@@ -24,11 +27,21 @@ impl Sparse {
         Ok(Self { exprs: scope.compile(exprs)?, reads: exprs.iter().flat_map(|expr| scope.reads(expr)).collect() })
     }
 
+    /// For expressions of a plan.
+    fn of_plan(exprs: &[Expr], schema: &DFSchema) -> Result<Self> {
+        let columns = exprs.iter().flat_map(Expr::column_refs);
+        let reads = columns.filter_map(|column| schema.maybe_index_of_column(column)).collect();
+        Ok(Self { exprs: Exprs::compile(exprs, schema)?, reads })
+    }
+
     /// The columns of all inputs side by side, with nulls for those that nothing reads.
     pub fn gather(&self, ready: &Ready, picks: &Picks) -> Result<Frame> {
         let mut columns = Vec::new();
         for (input, rows) in ready.inputs.iter().zip(&picks.rows) {
-            let rows = UInt32Array::from(rows.clone());
+            let rows = match rows.contains(&NO_ROW) {
+                true => rows.iter().map(|&row| (row != NO_ROW).then_some(row)).collect(),
+                false => UInt32Array::from(rows.clone()),
+            };
             for column in &input.rows.columns {
                 columns.push(match self.reads.contains(&columns.len()) {
                     true => arrow::compute::take(column, &rows, None)?,
@@ -51,13 +64,13 @@ impl Sparse {
 }
 
 /// Null becomes NaN.
-pub(super) fn numbers(column: &ArrayRef) -> Result<Vec<f64>> {
+pub(crate) fn numbers(column: &ArrayRef) -> Result<Vec<f64>> {
     let column = frame::cast(column, &DataType::Float64)?;
     Ok(column.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
 }
 
 /// Combinations: for each input its row in each, and the time of each.
-pub(super) struct Picks {
+pub(crate) struct Picks {
     pub rows: Vec<Vec<u32>>,
     pub times: Vec<Millis>,
 }
@@ -81,19 +94,24 @@ impl Picks {
     }
 }
 
-pub(super) struct Combiner {
-    pub scope: Scope,
+pub(crate) struct Combiner {
     filter: Option<Sparse>,
     select: Sparse,
 }
 
 impl Combiner {
-    pub fn new(tables: &[(&str, &Stream)], filter: Option<&str>, select: Option<Vec<String>>) -> Result<Self> {
-        let scope = Scope::of_tables(&Vec::from_iter(tables.iter().map(|(name, table)| (*name, &**table.schema()))))?;
-        let condition = |text| scope.predicate(text).and_then(|_| Sparse::new(&scope, &[scope.parse(text)?]));
+    pub fn new(scope: &Scope, filter: Option<&str>, select: Option<Vec<String>>) -> Result<Self> {
+        let condition = |text| scope.predicate(text).and_then(|_| Sparse::new(scope, &[scope.parse(text)?]));
         let filter = filter.map(condition).transpose()?;
-        let select = Sparse::new(&scope, &scope.parse_all(&select.unwrap_or_else(|| vec!["*".into()]))?)?;
-        Ok(Self { scope, filter, select })
+        let select = Sparse::new(scope, &scope.parse_all(&select.unwrap_or_else(|| vec!["*".into()]))?)?;
+        Ok(Self { filter, select })
+    }
+
+    /// For a join of a plan, which gives all columns of `schema`.
+    pub fn of_plan(schema: &DFSchema, filter: Option<&Expr>) -> Result<Self> {
+        let filter = filter.map(|it| Sparse::of_plan(std::slice::from_ref(it), schema)).transpose()?;
+        let columns = Vec::from_iter(schema.columns().into_iter().map(Expr::Column));
+        Ok(Self { filter, select: Sparse::of_plan(&columns, schema)? })
     }
 
     pub fn fields(&self) -> Fields {
@@ -106,17 +124,40 @@ impl Combiner {
         Ok(filter.exprs.test(&filter.gather(ready, picks)?)?.values().set_indices().collect())
     }
 
-    pub fn emit(&self, ready: &Ready, picks: &Picks, context: &mut Context<'_>) -> Result<()> {
+    pub fn emit(&self, ready: &Ready, picks: &Picks, output: &mut Output<'_>) -> Result<()> {
         let rows = self.select.gather(ready, picks)?;
-        context.emit(rows.with(self.select.exprs.evaluate(&rows)?))
+        let mut columns = self.select.exprs.evaluate(&rows)?;
+        let Some((input, places)) = &ready.places else { return output.emit(rows.with(columns)) };
+        columns.extend(arrow::compute::take_arrays(places, &UInt32Array::from(picks.rows[*input].clone()), None)?);
+        output.emit_placed(rows.with(columns))
     }
 
     /// Emits the picks that pass, and forgets all.
-    pub fn flush(&self, ready: &Ready, picks: &mut Picks, context: &mut Context<'_>) -> Result<()> {
-        let passing = self.passing(ready, picks)?;
+    ///
+    /// In an outer join, the picks of each row end with one that has [`NO_ROW`] on the `optional` side. That passes
+    /// only if none of the others does.
+    pub fn flush(
+        &self,
+        ready: &Ready,
+        picks: &mut Picks,
+        optional: Option<usize>,
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        if picks.times.is_empty() {
+            return Ok(());
+        }
+        let mut passing = self.passing(ready, picks)?;
+        if let Some(side) = optional {
+            let (mut matches, mut has_match) = (std::mem::take(&mut passing).into_iter().peekable(), false);
+            for (at, &row) in picks.rows[side].iter().enumerate() {
+                let is_match = matches.next_if_eq(&at).is_some() && row != NO_ROW;
+                passing.extend((is_match || (row == NO_ROW && !has_match)).then_some(at));
+                has_match = row != NO_ROW && (has_match || is_match);
+            }
+        }
         let rows = picks.rows.iter().map(|rows| passing.iter().map(|&at| rows[at]).collect()).collect();
         let passed = Picks { rows, times: passing.iter().map(|&at| picks.times[at]).collect() };
         picks.clear();
-        self.emit(ready, &passed, context)
+        self.emit(ready, &passed, output)
     }
 }
