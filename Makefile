@@ -38,7 +38,7 @@ ENGINE := progress state operator operators exchange worker coordinator
 	conformance-workers wheel package-test deploy-test chaos fuzz bench bench-batch bench-scale bench-paths bench-native \
 	bench-tpch bench-schedule bench-order bench-trickle bench-data-plane bench-baseline bench-baseline-batch \
 	bench-baseline-nexmark burst nexmark nexmark-peers dev-build bench-build bench-build-all venv setup \
-	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-kinesis setup-newest setup-tpch
+	setup-java setup-go setup-aws setup-burst setup-nexmark setup-kafka setup-kinesis setup-azure setup-newest setup-tpch
 
 build:
 	$(CARGO) build --locked --release --all-features --bin beam-sponge
@@ -105,7 +105,7 @@ test-nexmark: setup-nexmark dev-build
 
 conformance: conformance-python conformance-newest conformance-java conformance-go conformance-workers
 
-conformance-python: $(VENV)/installed-page setup-kafka setup-kinesis dev-build
+conformance-python: $(VENV)/installed-page setup-kafka setup-kinesis setup-azure dev-build
 	$(PYTEST) -m "not chaos"
 	tests/conformance/python/run full
 
@@ -252,6 +252,9 @@ setup-kafka:
 
 setup-kinesis:
 	tests/kit/kinesis-emulator/run setup
+
+setup-azure:
+	tests/kit/azure-emulator/run setup
 
 setup-aws: venv
 	tests/aws/run setup

@@ -202,22 +202,27 @@ WINDOWINGS = {
     "global": lambda: beam.WindowInto(window.GlobalWindows(), **EARLY),
     "sessions": lambda: beam.WindowInto(window.Sessions(0.02)),
     "early-sessions": lambda: beam.WindowInto(window.Sessions(1), **EARLY),
+    "table": lambda: (
+        beam.WindowInto(window.FixedWindows(2), **EARLY) | native.Functor(["n", "n % 2 AS odd"])
+    ),
 }
+SETTINGS = {"table": {"partition_by": "odd", "target_file_bytes": 100}}
 
 
 def stream(service, source, folder, kinds, *flags):
     pipeline = service.pipeline("--streaming", *flags)
     rows = as_rows(pipeline | "Read" >> source.read())
     for kind in kinds:
-        sink = native.WriteFiles(folder / kind / "out", "json", shards=3)
+        sink = native.WriteFiles(folder / kind / "out", "json", shards=3, **SETTINGS.get(kind, {}))
         rows | f"Window {kind}" >> WINDOWINGS[kind]() | kind >> sink
     return service.run(pipeline)
 
 
 def check(folder, kinds, count):
     for kind in kinds:
-        assert numbers_in(folder / kind) == list(range(count)), kind
-        assert not [name for name in contents(folder / kind) if name[0] == "." or "run" in name]
+        assert numbers_in(folder / kind, "**/*.jsonl") == list(range(count)), kind
+        names = [file.name for file in (folder / kind).rglob("*")]
+        assert not [name for name in names if name[0] == "." or "run" in name]
 
 
 def test_each_row_is_written_once_through_a_crash(tmp_path):
@@ -234,10 +239,32 @@ def test_each_row_is_written_once_through_a_crash(tmp_path):
     check(tmp_path, WINDOWINGS, count)
 
 
+@pytest.mark.conformance
+def test_a_return_to_a_savepoint_removes_the_files_that_a_window_no_longer_fills(tmp_path):
+    def start(target, *flags):
+        pipeline = service.pipeline("--streaming", *flags)
+        rows = as_rows(pipeline | "Read" >> source.read())
+        rows |= beam.WindowInto(window.FixedWindows(10**9))
+        rows | native.WriteFiles(tmp_path / "files" / "out", "json", target_file_bytes=target)
+        return service.run(pipeline)
+
+    source = Burst(tmp_path, RATE, RATE, held=True)
+    with DurableService(tmp_path / "data") as service:
+        first = start(100)
+        source.begin()
+        checkpoint(first, "read_home", 1)
+        path = service.savepoint(first.result.job_id).stdout.strip()
+        source.release()
+        assert first.result.wait_until_finish() == "DONE"
+        assert len(contents(tmp_path / "files")) > 2
+        assert start(10**6, f"--savepoint_path={path}").result.wait_until_finish() == "DONE"
+    check(tmp_path, ["files"], RATE)
+
+
 @pytest.mark.parametrize(
     ("kinds", "flags"),
     [
-        (["fixed", "panes", "global", "sessions"], []),
+        (["fixed", "panes", "global", "sessions", "table"], []),
         pytest.param(["fixed"], ["--deterministic"], marks=pytest.mark.conformance),
     ],
     ids=["usual", "deterministic"],

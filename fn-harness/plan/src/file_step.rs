@@ -31,6 +31,8 @@ pub struct FileStep {
     pub path: String,
     /// For `WriteFiles`, the format.
     pub format: Option<String>,
+    /// For `WriteFiles`, whether `path` is the folder of a partitioned table.
+    pub is_partitioned: bool,
     /// For `WriteFiles`, what tells this expansion from any other. One that was stored with a single phase has none.
     pub sink_id: Option<Bytes>,
 }
@@ -51,6 +53,7 @@ impl FileStep {
             path: recipe.path.or_else(|| config["path"].as_str().map(Into::into))?,
             format: config["format"].as_str().filter(|_| writes).map(Into::into),
             sink_id: recipe.memo.filter(|_| writes),
+            is_partitioned: config["partition_by"].as_array().is_some_and(|columns| !columns.is_empty()),
         })
     }
 

@@ -11,7 +11,7 @@ mod objects;
 mod saved_state;
 mod version_1;
 
-pub use backend::open as open_objects;
+pub use backend::open_bucket;
 pub use envelope::Format;
 pub use log::Log;
 pub use manifest::{Ending, Identity, Manifest, PartitionState, TaskState};

@@ -6,12 +6,38 @@ use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, StringArray, UInt32Array};
 use arrow::datatypes::{DataType, Field};
 use chrono::NaiveDate;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode_str, percent_encode_byte};
 
 use super::listing::names_below;
 use crate::records::Spelling;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// What Hive and Spark escape, besides control characters. They would misread an escape of anything but ASCII.
+const ESCAPED: &str = "\"#%'*/:=?\\{[]^";
+
+/// The name of the folder for one value of a column.
+pub(super) fn folder_name(column: &str, value: Option<&str>) -> String {
+    let column = escape(column, column.starts_with('.'));
+    match value {
+        // DuckDB has long taken the word NULL for a null too.
+        Some(value) => format!("{column}={}", escape(value, value == NULL || value.eq_ignore_ascii_case("null"))),
+        None => format!("{column}={NULL}"),
+    }
+}
+
+/// Text that `is_reserved` has a meaning of its own, which it loses with the escape of its first character.
+fn escape(text: &str, is_reserved: bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for (at, letter) in text.char_indices() {
+        if letter.is_ascii_control() || ESCAPED.contains(letter) || (is_reserved && at == 0) {
+            escaped += percent_encode_byte(letter as u8);
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
+}
 
 /// The columns of one file's folders, each with its value.
 pub(super) struct Partition(Vec<(String, Option<String>)>);
@@ -66,4 +92,23 @@ pub(super) fn fields(partitions: &[Partition]) -> Vec<Field> {
 
 fn are_all<T: std::str::FromStr + ToString>(values: &[&str]) -> bool {
     !values.is_empty() && values.iter().all(|&text| text.parse::<T>().is_ok_and(|value| value.to_string() == text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_and_value_are_read_back_from_their_folder() {
+        let pieces = ["a", "é", "%", "%41", "/", "=", ".", "..", " ", "\n", "\0", "+", "*", NULL, "Null"];
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut text =
+                |least| String::from_iter((0..rng.usize(least..4)).map(|_| pieces[rng.usize(..pieces.len())]));
+            let (column, value) = (text(1), Some(text(0)).filter(|_| seed % 9 > 0));
+            let folder = folder_name(&column, value.as_deref());
+            assert!(!folder.starts_with('.') && object_store::path::Path::parse(&folder).is_ok(), "{folder}");
+            assert_eq!(Partition::of("table", &format!("table/{folder}/file")).0, [(column, value)], "{folder}");
+        }
+    }
 }

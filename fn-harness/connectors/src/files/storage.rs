@@ -1,11 +1,11 @@
-//! Files on this machine, or objects in S3.
+//! Files on this machine, or objects in a bucket of Amazon, Google or Azure.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use glob::{MatchOptions, Pattern};
@@ -27,17 +27,10 @@ pub(super) enum Storage {
 
 impl Storage {
     pub fn of(path: &str) -> Result<Self> {
-        match path.split_once("://") {
-            None => Ok(Self::Local),
-            Some(("s3", rest)) => {
-                let root = format!("s3://{}/", rest.split('/').next().unwrap_or_default());
-                Ok(Self::Bucket(
-                    sponge_store::open_objects(&root).map_err(anyhow::Error::msg).context(root.clone())?,
-                    root,
-                ))
-            }
-            Some((scheme, _)) => bail!("a path is local or s3://BUCKET/KEY, not {scheme}://"),
-        }
+        let Some((scheme, rest)) = path.split_once("://") else { return Ok(Self::Local) };
+        let bucket = format!("{scheme}://{}", rest.split('/').next().unwrap_or_default());
+        let objects = sponge_store::open_bucket(&bucket).map_err(anyhow::Error::msg).context(bucket.clone())?;
+        Ok(Self::Bucket(objects, bucket + "/"))
     }
 
     pub fn key(root: &str, path: &str) -> Result<object_store::path::Path> {

@@ -1,6 +1,7 @@
 """Sources and sinks. A `schema` is a list of columns, as in ``id BIGINT NOT NULL, name VARCHAR``.
 
-A reader's `path` is a file, a folder or a pattern, local or ``s3://BUCKET/KEY``.
+A reader's `path` is a file, a folder or a pattern, local or in a bucket: ``s3://BUCKET/KEY``,
+``gs://BUCKET/KEY`` or ``az://CONTAINER/KEY``.
 With an `error_output`, a source returns a dict of that and ``output``.
 """
 
@@ -55,13 +56,19 @@ class ReadParquet(Native):
 
 @dataclass(eq=False, repr=False)
 class WriteFiles(Native):
-    """Writes files whose names start with `path`, and emits the path and the rows of each."""
+    """Writes files whose names start with `path`, and emits the path and the rows of each.
+
+    With `partition_by`, `path` is a folder, and each row goes below it, as in ``year=2024/``.
+    """
 
     NAME = "write_files"
     path: Path
     format: Literal["csv", "json", "parquet"]
     _: KW_ONLY
     shards: int | None = None
+    partition_by: Sequence[str] | str | None = None
+    compression: Literal["none", "gzip", "lz4", "snappy", "zstd"] | None = None
+    target_file_bytes: int | None = None
 
 
 @dataclass(eq=False, repr=False)

@@ -26,7 +26,7 @@ use crate::records::{Intake, Records, Spelling};
 config! {
     /// Reads CSV files in UTF-8, plain or with gzip or zstd, whose header names the columns.
     ReadCsv {
-        /// A file, a folder or a pattern, local or s3://BUCKET/KEY.
+        /// A file, a folder or a pattern, local or in s3://, gs:// or az://.
         path: String,
         /// The columns to read, as in `id BIGINT NOT NULL, name VARCHAR`.
         schema: String,

@@ -26,7 +26,7 @@ use crate::records::{Intake, Records, Spelling, read_json};
 config! {
     /// Reads JSON objects, one on each line or in an array, from files in UTF-8, plain or with gzip or zstd.
     ReadJson {
-        /// A file, a folder or a pattern, local or s3://BUCKET/KEY.
+        /// A file, a folder or a pattern, local or in s3://, gs:// or az://.
         path: String,
         /// The members to read, as in `id BIGINT NOT NULL, tags VARCHAR[]`.
         schema: String,

@@ -25,7 +25,7 @@ use crate::records::Intake;
 config! {
     /// Reads Parquet files, with the columns that any of them or their folders have.
     ReadParquet {
-        /// A file, a folder or a pattern, local or s3://BUCKET/KEY.
+        /// A file, a folder or a pattern, local or in s3://, gs:// or az://.
         path: String,
         /// The columns to read, by default all.
         columns: Option<Vec<String>>,

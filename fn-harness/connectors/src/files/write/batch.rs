@@ -13,8 +13,10 @@ use sponge_native::{Bag, Context, Form, Graph, OUTPUT, Run, Step, Stream, each};
 use sponge_rows::{Frame, Permanent, pack};
 
 use super::folder::Rename;
-use super::message::{Body, Commit, ONE_KEY, unexpected};
+use super::message::{Body, Commit, ONE_KEY, PendingFile, unexpected};
 use super::names::Kind;
+use super::output::Output;
+use super::rolling::Destination;
 use super::{Sink, with_start};
 
 /// The messages that `Prepare` has had.
@@ -51,23 +53,37 @@ struct Writing<'a> {
 
 impl Run for Writing<'_> {
     fn process(&mut self, groups: Frame, context: &mut Context<'_>) -> Result<()> {
-        let Sink { folder, id, .. } = self.sink;
-        for (mut file, group) in self.sink.files_of(&groups, context)? {
-            file.draft = folder.names.new_draft(&file.name, id);
-            let mut output = folder.create(file.draft.clone());
-            self.sink.encode(&mut file, group, context, |bytes| output.write(&bytes))?;
-            output.finish()?;
-            if file.rows > 0 {
-                self.drafts.push(file.draft.clone());
-                Body::Draft(file).emit(ONE_KEY, context)?;
-            }
-        }
-        Ok(())
+        let mut drafts = Drafts { sink: self.sink, finished: &mut self.drafts, open: None, context: context.fork() };
+        self.sink.write(&groups, context, &mut drafts)
     }
 
     fn finish(&mut self, _: &mut Context<'_>) -> Result<()> {
+        self.sink.folder.keep(&self.drafts)?;
         self.drafts.clear();
         Ok(())
+    }
+}
+
+/// Writes each file as a draft, and tells `Prepare` of it.
+struct Drafts<'a> {
+    sink: &'a Sink,
+    finished: &'a mut Vec<String>,
+    open: Option<Output<'a>>,
+    context: Context<'a>,
+}
+
+impl Destination for Drafts<'_> {
+    fn write(&mut self, file: &PendingFile, bytes: Vec<u8>) -> Result<()> {
+        let Sink { folder, id, .. } = self.sink;
+        self.open.get_or_insert_with(|| Output::draft(folder, folder.names.new_draft(&file.name, id))).write(&bytes)
+    }
+
+    fn finish(&mut self, mut file: PendingFile) -> Result<()> {
+        let Some(output) = self.open.take() else { return Ok(()) };
+        file.draft = output.name().into();
+        output.finish()?;
+        self.finished.push(file.draft.clone());
+        Body::Draft(file).emit(ONE_KEY, &mut self.context)
     }
 }
 
@@ -126,6 +142,7 @@ fn publish(sink: &Sink, commit: Commit, context: &mut Context<'_>) -> Result<()>
     folder.rename(&renames, sink.is_deterministic)?;
     if commit.is_whole {
         folder.remove(found.into_keys().filter(|name| !ours.contains(name)))?;
+        folder.remove_empty_partitions()?;
     }
     commit.files.into_iter().try_for_each(|file| Body::Published(file).emit(ONE_KEY, context))
 }

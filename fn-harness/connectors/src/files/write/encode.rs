@@ -1,86 +1,124 @@
-//! Turns rows into the bytes of a CSV, JSON Lines or Parquet file. It does no I/O, so all its errors are the data's.
+//! Turns rows into the bytes of one file. It does no I/O, so all its errors are the data's.
 
-use anyhow::{Result, bail};
+use std::io::Write;
+use std::mem::take;
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::basic::Compression as PageCompression;
 use parquet::file::properties::WriterProperties;
-use sponge_rows::Frame;
 
+use super::format::{Compression, Format};
 use crate::records::write_json_with_nulls;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Format {
-    Csv,
-    Json,
-    Parquet,
+/// A row group is in memory until it is whole, and then once more on its way out.
+const ROW_GROUP_BYTES: usize = 16 << 20;
+
+/// Each call returns the next bytes of the file, if there are any yet.
+pub(super) enum Encoder {
+    Csv { has_header: bool, output: Compressor },
+    Json(Compressor),
+    Parquet(Box<ArrowWriter<Vec<u8>>>),
 }
 
-impl Format {
-    pub fn of(name: &str) -> Result<Self> {
-        Ok(match name {
-            "csv" => Self::Csv,
-            "json" => Self::Json,
-            "parquet" => Self::Parquet,
-            other => bail!("format is {other:?}, not csv, json or parquet"),
+impl Encoder {
+    pub fn new(format: Format, compression: Compression, schema: &SchemaRef) -> Result<Self> {
+        Ok(match format {
+            Format::Csv => Self::Csv { has_header: false, output: Compressor::new(compression)? },
+            Format::Json => Self::Json(Compressor::new(compression)?),
+            Format::Parquet => {
+                let properties = WriterProperties::builder()
+                    .set_compression(page_compression(compression))
+                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+                Self::Parquet(ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?.into())
+            }
         })
     }
 
-    pub fn extension(self) -> &'static str {
+    pub fn add(&mut self, rows: &RecordBatch) -> Result<Vec<u8>> {
         match self {
-            Self::Csv => "csv",
-            Self::Json => "jsonl",
-            Self::Parquet => "parquet",
+            Self::Csv { has_header, output } => {
+                let mut writer = arrow::csv::WriterBuilder::new().with_header(!*has_header).build(Vec::new());
+                *has_header = true;
+                writer.write(rows)?;
+                output.add(writer.into_inner())
+            }
+            Self::Json(output) => output.add(write_json_with_nulls(rows)?),
+            Self::Parquet(writer) => {
+                writer.write(rows)?;
+                Ok(take(writer.inner_mut()))
+            }
         }
     }
 
-    /// Refuses columns that it cannot hold.
-    pub fn check(self, schema: &SchemaRef) -> Result<()> {
-        match schema.fields().iter().find(|field| self == Self::Csv && field.data_type().is_nested()) {
-            Some(field) => bail!("column {:?} is nested, which CSV cannot hold", field.name()),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Encodes one file. Each call returns its next bytes, if there are any yet.
-pub(super) struct Encoder<'a> {
-    format: Format,
-    schema: &'a SchemaRef,
-    has_header: bool,
-    parquet: Option<ArrowWriter<Vec<u8>>>,
-}
-
-impl<'a> Encoder<'a> {
-    pub fn new(format: Format, schema: &'a SchemaRef) -> Self {
-        Self { format, schema, has_header: false, parquet: None }
-    }
-
-    pub fn add(&mut self, rows: &Frame) -> Result<Vec<u8>> {
-        let rows = rows.named(self.schema)?;
-        match self.format {
-            Format::Json => write_json_with_nulls(&rows),
-            Format::Csv => {
-                let mut writer = arrow::csv::WriterBuilder::new().with_header(!self.has_header).build(Vec::new());
-                self.has_header = true;
-                writer.write(&rows)?;
-                Ok(writer.into_inner())
-            }
-            Format::Parquet => {
-                let writer = match &mut self.parquet {
-                    Some(writer) => writer,
-                    unopened => {
-                        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-                        unopened.insert(ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(properties))?)
-                    }
-                };
-                writer.write(&rows)?;
-                Ok(std::mem::take(writer.inner_mut()))
-            }
+    /// About how many bytes it has yet to return for the rows so far.
+    pub fn held_bytes(&self) -> usize {
+        match self {
+            Self::Parquet(writer) => writer.in_progress_size(),
+            _ => 0,
         }
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
-        Ok(self.parquet.map(ArrowWriter::into_inner).transpose()?.unwrap_or_default())
+        match self {
+            Self::Csv { output, .. } | Self::Json(output) => output.finish(),
+            Self::Parquet(writer) => Ok(writer.into_inner()?),
+        }
+    }
+}
+
+fn page_compression(compression: Compression) -> PageCompression {
+    match compression {
+        Compression::Gzip => PageCompression::GZIP(Default::default()),
+        Compression::Lz4 => PageCompression::LZ4_RAW,
+        Compression::Snappy => PageCompression::SNAPPY,
+        Compression::Zstd => PageCompression::ZSTD(Default::default()),
+        _ => PageCompression::UNCOMPRESSED,
+    }
+}
+
+/// Compresses a whole file of text.
+pub(super) enum Compressor {
+    Plain,
+    Gzip(GzEncoder<Vec<u8>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+impl Compressor {
+    fn new(compression: Compression) -> Result<Self> {
+        Ok(match compression {
+            Compression::Gzip => Self::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::default())),
+            Compression::Zstd => {
+                let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                Self::Zstd(encoder)
+            }
+            _ => Self::Plain,
+        })
+    }
+
+    fn add(&mut self, text: Vec<u8>) -> Result<Vec<u8>> {
+        match self {
+            Self::Plain => Ok(text),
+            Self::Gzip(encoder) => {
+                encoder.write_all(&text)?;
+                Ok(take(encoder.get_mut()))
+            }
+            Self::Zstd(encoder) => {
+                encoder.write_all(&text)?;
+                Ok(take(encoder.get_mut()))
+            }
+        }
+    }
+
+    fn finish(self) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Plain => Vec::new(),
+            Self::Gzip(encoder) => encoder.finish()?,
+            Self::Zstd(encoder) => encoder.finish()?,
+        })
     }
 }

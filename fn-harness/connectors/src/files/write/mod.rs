@@ -1,4 +1,4 @@
-//! `WriteFiles`: a file for each window, pane and shard, made visible by a commit in two phases.
+//! `WriteFiles`: files for each partition, window, pane and shard, made visible by a commit in two phases.
 //!
 //! ```text
 //! Send ─▶ Group ─▶ Write ─┬▶ Prepare ─▶ Publish ─▶ Report
@@ -12,8 +12,12 @@
 mod batch;
 mod encode;
 mod folder;
+mod format;
 mod message;
 mod names;
+mod output;
+mod partitioning;
+mod rolling;
 mod shards;
 mod stream;
 mod upload;
@@ -22,28 +26,37 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use arrow::array::{ArrayRef, Int64Array, StringArray};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field};
 use sponge_coders::{Pane, Reader};
 use sponge_native::{Context, Form, Graph, Outputs, Stream, Transform, config, each};
 use sponge_plan::FileStep;
 use sponge_proto::pipeline::Pipeline;
-use sponge_rows::{Frame, Permanent, Place, pack};
+use sponge_rows::{Frame, Place, pack};
 
-use self::encode::{Encoder, Format};
 use self::folder::Folder;
+use self::format::Format;
 use self::message::{Body, PendingFile, Start};
 use self::names::{FileName, Kind};
+use self::output::Output;
+use self::partitioning::Partitioning;
+use self::rolling::{Destination, Encoding, RollingWriter};
 
 config! {
     /// Writes each row once, and emits the path and the number of rows of each file. A batch replaces the files that
     /// the path has from earlier jobs, and a stream adds to them.
     WriteFiles {
-        /// What the names start with, local or s3://BUCKET/KEY.
+        /// What the names start with, local or in s3://, gs:// or az://. With partition_by, the folder of the table.
         path: String,
         /// csv, json or parquet.
         format: String,
-        /// The most files for a window, by default 1.
+        /// How many files of a window and partition can be written at once, by default 1.
         shards: Option<usize>,
+        /// The columns whose values name the folder of a row, as in `year=2024/shop=north`. The files lack them.
+        partition_by: Option<Vec<String>>,
+        /// For csv and json: none, the default, gzip or zstd. For parquet: snappy, the default, none, gzip, lz4 or zstd.
+        compression: Option<String>,
+        /// A shard begins another file once one has about this size. By default it writes one.
+        target_file_bytes: Option<usize>,
     }
 }
 
@@ -51,19 +64,27 @@ impl Transform for WriteFiles {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
         let (input, shards) = (graph.input()?, self.shards.unwrap_or(1));
         ensure!(shards > 0, "shards cannot be 0");
+        ensure!(self.target_file_bytes != Some(0), "target_file_bytes cannot be 0");
         let format = Format::of(&self.format)?;
-        format.check(input.schema())?;
+        let partitioning = Partitioning::new(input.schema(), &self.partition_by.unwrap_or_default())?;
+        let encoding = Encoding {
+            format,
+            compression: format.compression(self.compression.as_deref())?,
+            schema: partitioning.schema_of_files()?,
+            target_bytes: self.target_file_bytes,
+        };
+        format.check(&encoding.schema)?;
         graph.refuse_closing_trigger(&input)?;
         let has_one_phase = graph.is_stored_without_memo();
         let id = graph.remember(|| Ok(uuid::Uuid::new_v4().simple().to_string().into()))?;
         let sink = Arc::new(Sink {
-            folder: Folder::of(&self.path, format)?,
-            format,
-            schema: input.schema().clone(),
+            folder: Folder::of(&self.path, format, partitioning.has_folders())?,
+            encoding,
+            partitioning: partitioning.clone(),
             id: String::from_utf8(id.into())?,
             is_deterministic: graph.is_deterministic(),
         });
-        let send = shards::send(shards, &input, sink.is_deterministic);
+        let send = shards::send(shards, partitioning, &input, sink.is_deterministic);
         let groups = graph.map("Send", &input, Form::Pairs, send).and_then(|packs| graph.group(&packs))?;
         let reports = Form::Rows(
             vec![Field::new("path", DataType::Utf8, false), Field::new("rows", DataType::Int64, false)].into(),
@@ -96,70 +117,58 @@ fn with_start(graph: &mut Graph<'_>, written: Stream) -> Result<Stream> {
 /// What the steps of one `WriteFiles` share.
 struct Sink {
     folder: Folder,
-    format: Format,
-    schema: SchemaRef,
+    encoding: Encoding,
+    partitioning: Partitioning,
     /// Tells its drafts and claims from those of other jobs.
     id: String,
     is_deterministic: bool,
 }
 
 impl Sink {
-    /// The file for each group of a frame, with no rows yet, and that group.
-    fn files_of<'a>(&self, groups: &'a Frame, context: &Context<'_>) -> Result<Vec<(PendingFile, &'a [u8])>> {
+    /// Hands the files of each group of a frame to `destination`.
+    fn write(&self, groups: &Frame, context: &Context<'_>, destination: &mut dyn Destination) -> Result<()> {
         let window: String = context.windows(&groups.place).iter().map(names::of_window).collect();
         let pane = Pane::read(&mut Reader::new(&groups.place.pane))?.index;
-        let file = |(shard, group, time)| {
-            let shard = String::from_utf8_lossy(shard).into();
-            let name = FileName { window: window.clone(), pane, shard, run: names::FIRST_RUN };
+        let Encoding { format, compression, .. } = self.encoding;
+        for (key, group, time) in pack::pairs(groups) {
+            let (partition, shard) = names::split_at_last_slash(str::from_utf8(key)?);
+            self.partitioning.check(partition)?;
+            let name = FileName {
+                window: window.clone(),
+                pane,
+                shard: shard.into(),
+                run: names::FIRST_RUN,
+                partition: partition.into(),
+                index: 0,
+                suffix: format.suffix(compression).into(),
+            };
             let Place { windows, pane } = groups.place.clone();
-            (
-                PendingFile { name, format: self.format.extension().into(), windows, pane, time, ..Default::default() },
-                group,
-            )
-        };
-        Ok(pack::pairs(groups).map(file).collect())
+            let file =
+                PendingFile { name, format: format.extension().into(), windows, pane, time, ..Default::default() };
+            self.write_group(group, context, RollingWriter::new(&self.encoding, file, destination))?;
+        }
+        Ok(())
     }
 
-    /// Hands the bytes of a file to `write`, and counts them and its rows in `file`. A group with no rows has no bytes.
-    fn encode(
-        &self,
-        file: &mut PendingFile,
-        group: &[u8],
-        context: &Context<'_>,
-        mut write: impl FnMut(Vec<u8>) -> Result<()>,
-    ) -> Result<()> {
-        let (mut encoder, mut unsorted) = (Encoder::new(self.format, &self.schema), Vec::new());
-        let mut write = |bytes: Result<Vec<u8>>| {
-            let bytes = bytes.map_err(|error| Permanent(format!("its rows cannot be encoded: {error:#}")))?;
-            file.size += bytes.len() as u64;
-            if bytes.is_empty() { Ok(()) } else { write(bytes) }
-        };
+    fn write_group(&self, group: &[u8], context: &Context<'_>, mut writer: RollingWriter<'_>) -> Result<()> {
+        let mut unsorted = Vec::new();
         context.read_group(group, |pack| {
             let (_, rows) = pack::read(pack, &Place::GLOBAL)?;
-            file.rows += rows.len() as i64;
             if !self.is_deterministic {
-                return write(encoder.add(&rows));
+                return writer.add(rows);
             }
             unsorted.push(rows);
             Ok(())
         })?;
         for rows in sponge_sql::sorted(&unsorted)? {
-            write(encoder.add(&rows))?;
+            writer.add(rows)?;
         }
-        write(encoder.finish())
+        writer.finish()
     }
 
     /// The only step behind the group in a job that was stored before there were two phases.
     fn write_and_publish(&self, groups: &Frame, context: &mut Context<'_>) -> Result<()> {
-        for (mut file, group) in self.files_of(groups, context)? {
-            let mut output = self.folder.replace(&file.name, self.is_deterministic);
-            self.encode(&mut file, group, context, |bytes| output.write(&bytes))?;
-            output.finish()?;
-            if file.rows > 0 {
-                context.emit(self.report(&file))?;
-            }
-        }
-        Ok(())
+        self.write(groups, context, &mut InPlace { sink: self, output: None, context: context.fork() })
     }
 
     /// The row that tells of a file, in the window and the pane of its rows.
@@ -168,6 +177,26 @@ impl Sink {
         let columns: Vec<ArrayRef> =
             vec![Arc::new(StringArray::from(vec![path])), Arc::new(Int64Array::from(vec![file.rows]))];
         Frame::at(columns, 1, file.time, &Place { windows: file.windows.clone(), pane: file.pane.clone() })
+    }
+}
+
+/// Publishes each file as soon as it is whole.
+struct InPlace<'a> {
+    sink: &'a Sink,
+    output: Option<Output<'a>>,
+    context: Context<'a>,
+}
+
+impl Destination for InPlace<'_> {
+    fn write(&mut self, file: &PendingFile, bytes: Vec<u8>) -> Result<()> {
+        let Sink { folder, is_deterministic, .. } = self.sink;
+        self.output.get_or_insert_with(|| Output::replacing(folder, &file.name, *is_deterministic)).write(&bytes)
+    }
+
+    fn finish(&mut self, file: PendingFile) -> Result<()> {
+        let Some(output) = self.output.take() else { return Ok(()) };
+        output.finish()?;
+        self.context.emit(self.sink.report(&file))
     }
 }
 
@@ -186,7 +215,7 @@ pub fn remove_drafts(pipeline: &Pipeline) {
 
 fn remove_drafts_of(step: &FileStep) -> Result<()> {
     let (format, id) = step.format.as_ref().zip(step.sink_id.as_ref()).context("it is no sink")?;
-    let (folder, id) = (Folder::of(&step.path, Format::of(format)?)?, std::str::from_utf8(id)?);
+    let (folder, id) = (Folder::of(&step.path, Format::of(format)?, step.is_partitioned)?, str::from_utf8(id)?);
     let mut ours = Vec::new();
     for entry in folder.list()? {
         let is_ours = match &entry.kind {

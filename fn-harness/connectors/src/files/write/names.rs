@@ -2,17 +2,22 @@
 //!
 //! | what | for the prefix `out`, in CSV |
 //! |---|---|
-//! | a file | `out[-START-END][-paneN]-SHARD-of-SHARDS[-runN].csv` |
+//! | a file | `out[-START-END][-paneN]-SHARD-of-SHARDS[-fileN][-runN].csv[.gz]` |
 //! | a draft of one | `.FILE[.OWNER.RANDOM].draft` |
 //! | a stream's claim to a run | `.out.runN.csv.claim` |
+//!
+//! The files of a partitioned table begin with `part`, and have the folders of their partition in front.
 
 use anyhow::Result;
 use prost::Message;
 use regex_lite::Regex;
 use sponge_coders::Window;
 
+use super::format::Format;
+
 /// That of a batch, and of the first stream. Its files do not name it.
 pub(super) const FIRST_RUN: u64 = 1;
+const TABLE_BASE: &str = "part";
 
 /// What tells the files of one prefix apart.
 #[derive(Clone, PartialEq, Eq, Message)]
@@ -28,6 +33,15 @@ pub(super) struct FileName {
     /// Each stream that writes to a prefix has a number of its own.
     #[prost(uint64, tag = "4")]
     pub run: u64,
+    /// The folders of its partition, each with a slash at its end.
+    #[prost(string, tag = "5")]
+    pub partition: String,
+    /// Its number among the files of its pane and shard, from 1. It is 0 for a sink with no target size.
+    #[prost(uint64, tag = "6")]
+    pub index: u64,
+    /// What its compression adds to its extension.
+    #[prost(string, tag = "7")]
+    pub suffix: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,6 +68,11 @@ pub(super) fn of_window(window: &Window) -> String {
     }
 }
 
+/// The folders of a path with their slashes, and the rest.
+pub(super) fn split_at_last_slash(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}
+
 /// The names for one prefix and format.
 pub(super) struct Names {
     /// The part of the prefix behind its last slash.
@@ -65,34 +84,50 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn new(base: &str, extension: &'static str) -> Result<Self> {
-        let (literal, time) = (regex_lite::escape(base), r"(?:[+-]?\d{8,}T\d{6}\.\d{3}|-?\d{16,})");
-        let window = format!("-{time}-(?:{time}|[0-9a-f]{{16}})");
-        let (pane, shard, run) = (r"-pane(?<pane>[1-9]\d*)", r"\d{5,}-of-\d{5,}", r"run(?<run>[1-9]\d*)");
-        let file = format!(r"{literal}(?<window>{window})?(?:{pane})?-(?<shard>{shard})(?:-{run})?\.{extension}");
+    pub fn of_prefix(base: &str, format: Format) -> Result<Self> {
+        Self::new(base, &regex_lite::escape(base), format)
+    }
+
+    /// A sink with no partitions gives its files no base if its path ends with a slash. Those are the table's too.
+    pub fn of_table(format: Format) -> Result<Self> {
+        Self::new(TABLE_BASE, &format!("(?:{TABLE_BASE})?"), format)
+    }
+
+    fn new(base: &str, bases: &str, format: Format) -> Result<Self> {
+        let (extension, time) = (format.extension(), r"(?:[+-]?\d{8,}T\d{6}\.\d{3}|-?\d{16,})");
+        let window = format!("(?<window>-{time}-(?:{time}|[0-9a-f]{{16}}))?");
+        let (pane, shard) = (r"(?:-pane(?<pane>[1-9]\d*))?", r"-(?<shard>\d{5,}-of-\d{5,})");
+        let (index, run) = (r"(?:-file(?<index>\d{5,}))?", r"run(?<run>[1-9]\d*)");
+        let suffix = Vec::from_iter(format.suffixes().map(regex_lite::escape)).join("|");
+        let file = format!(r"{bases}{window}{pane}{shard}{index}(?:-{run})?\.{extension}(?<suffix>{suffix})");
         Ok(Self {
             base: base.into(),
             extension,
             file: Regex::new(&format!("^{file}$"))?,
             draft: Regex::new(&format!(r"^\.{file}(?:\.(?<owner>[0-9a-f]+)\.[0-9a-f]+)?\.draft$"))?,
-            claim: Regex::new(&format!(r"^\.{literal}\.{run}\.{extension}\.claim$"))?,
+            claim: Regex::new(&format!(r"^\.{bases}\.{run}\.{extension}\.claim$"))?,
         })
     }
 
-    pub fn file(&self, FileName { window, pane, shard, run }: &FileName) -> String {
-        let pane = if *pane == 0 { String::new() } else { format!("-pane{pane}") };
-        let run = if *run == FIRST_RUN { String::new() } else { format!("-run{run}") };
-        format!("{}{window}{pane}-{shard}{run}.{}", self.base, self.extension)
+    pub fn file(&self, file: &FileName) -> String {
+        format!("{}{}", file.partition, self.within_partition(file))
     }
 
-    /// For one attempt at a file.
+    fn within_partition(&self, FileName { window, pane, shard, run, index, suffix, .. }: &FileName) -> String {
+        let pane = if *pane == 0 { String::new() } else { format!("-pane{pane}") };
+        let index = if *index == 0 { String::new() } else { format!("-file{index:05}") };
+        let run = if *run == FIRST_RUN { String::new() } else { format!("-run{run}") };
+        format!("{}{window}{pane}-{shard}{index}{run}.{}{suffix}", self.base, self.extension)
+    }
+
+    /// For one attempt at a file. It is in no partition, so that a job that fails leaves no folder.
     pub fn new_draft(&self, file: &FileName, owner: &str) -> String {
-        format!(".{}.{owner}.{:08x}.draft", self.file(file), uuid::Uuid::new_v4().as_fields().0)
+        format!(".{}.{owner}.{:016x}.draft", self.within_partition(file), uuid::Uuid::new_v4().as_u64_pair().1)
     }
 
     /// The same for every attempt, so that a replay takes over what a crash has left.
     pub fn only_draft(&self, file: &FileName) -> String {
-        format!(".{}.draft", self.file(file))
+        format!("{}.{}.draft", file.partition, self.within_partition(file))
     }
 
     pub fn claim(&self, run: u64) -> String {
@@ -101,6 +136,7 @@ impl Names {
 
     /// `None` for what belongs to a user, another prefix or another format.
     pub fn parse(&self, name: &str) -> Option<Kind> {
+        let (partition, name) = split_at_last_slash(name);
         let text = |found: &regex_lite::Captures<'_>, part| found.name(part).map(|it| it.as_str().to_owned());
         if let Some(found) = self.file.captures(name) {
             Some(Kind::File(FileName {
@@ -108,6 +144,9 @@ impl Names {
                 pane: text(&found, "pane").map_or(Some(0), |it| it.parse().ok())?,
                 shard: text(&found, "shard")?,
                 run: text(&found, "run").map_or(Some(FIRST_RUN), |it| it.parse().ok())?,
+                partition: partition.into(),
+                index: text(&found, "index").map_or(Some(0), |it| it.parse().ok())?,
+                suffix: text(&found, "suffix")?,
             }))
         } else if let Some(found) = self.draft.captures(name) {
             Some(Kind::Draft { owner: text(&found, "owner").unwrap_or_default() })
@@ -126,8 +165,8 @@ mod tests {
     #[test]
     fn a_name_is_read_back_by_its_own_prefix_and_format_alone() {
         let bases = ["out", "out-2", "out-2-3", "outer", "out-run2", "out-00000", "o.t", "out-20240101", ""];
-        let all = bases.map(|base| Names::new(base, "csv").unwrap());
-        let other_format = Names::new("out", "jsonl").unwrap();
+        let all = bases.map(|base| Names::of_prefix(base, Format::Csv).unwrap());
+        let other_format = Names::of_prefix("out", Format::Json).unwrap();
         for seed in 0..500 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let [start, end] = [(); 2].map(|()| rng.i64(time::MIN..=time::MAX) >> (rng.u8(..4) * 5));
@@ -137,7 +176,15 @@ mod tests {
                 _ => Window::Custom { max: end, bytes: seed.to_le_bytes().to_vec().into() },
             };
             let shard = format!("{:05}-of-{:05}", rng.u32(..9), rng.u32(9..200_000));
-            let file = FileName { window: of_window(&window), pane: rng.i64(0..3), shard, run: rng.u64(1..4) };
+            let file = FileName {
+                window: of_window(&window),
+                pane: rng.i64(0..3),
+                shard,
+                run: rng.u64(1..4),
+                partition: ["", "a=1/", "a=/b=x y/"][rng.usize(..3)].into(),
+                index: rng.u64(..3) * 60_000,
+                suffix: ["", ".gz", ".zst"][rng.usize(..3)].into(),
+            };
             let ours = &all[rng.usize(..all.len())];
             for (name, kind) in [
                 (ours.new_draft(&file, "c0ffee"), Kind::Draft { owner: "c0ffee".into() }),

@@ -1,4 +1,4 @@
-//! Divides a sink's rows among its shards.
+//! Divides a sink's rows among its shards and partitions.
 //!
 //! A batch gives each frame to the next shard in turn. A stream hashes each row, so that a return to a savepoint
 //! fills the same files again. So does deterministic mode.
@@ -12,8 +12,15 @@ use arrow::datatypes::UInt32Type;
 use sponge_native::{Step, Stream, each};
 use sponge_rows::{Frame, pack};
 
-/// The step that turns rows into packs, keyed by the name of their shard.
-pub(super) fn send(shards: usize, input: &Stream, is_deterministic: bool) -> impl Step + use<> {
+use super::partitioning::Partitioning;
+
+/// The step that turns rows into packs, keyed by the folders of their partition and the name of their shard.
+pub(super) fn send(
+    shards: usize,
+    partitioning: Partitioning,
+    input: &Stream,
+    is_deterministic: bool,
+) -> impl Step + use<> {
     let (hashes, turn) = (shards > 1 && (is_deterministic || !input.is_bounded), AtomicUsize::new(0));
     let fields = input.schema().fields();
     // Lists and structs are slow to hash, and the other columns spread rows well enough.
@@ -29,7 +36,9 @@ pub(super) fn send(shards: usize, input: &Stream, is_deterministic: bool) -> imp
             vec![(turn.fetch_add(1, Ordering::Relaxed) % shards, frame)]
         };
         for (shard, rows) in parts {
-            context.emit(pack::element(format!("{shard:05}-of-{shards:05}").as_bytes(), 0, &rows)?)?;
+            for (partition, rows) in partitioning.divide(rows)? {
+                context.emit(pack::element(format!("{partition}{shard:05}-of-{shards:05}").as_bytes(), 0, &rows)?)?;
+            }
         }
         Ok(())
     })

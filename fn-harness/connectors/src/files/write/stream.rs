@@ -16,6 +16,8 @@ use sponge_rows::{Frame, Permanent, pack};
 
 use super::message::{Body, Chunk, ONE_KEY, PendingFile, StreamRun, unexpected};
 use super::names::{FIRST_RUN, FileName, Kind};
+use super::output::Output;
+use super::rolling::Destination;
 use super::{Sink, with_start};
 
 /// The most bytes of a file in one element.
@@ -28,7 +30,9 @@ const CHUNKS: &str = "chunks";
 /// Adds the steps from the groups to the files that are published.
 pub(super) fn add(graph: &mut Graph<'_>, groups: &Stream, sink: &Arc<Sink>) -> Result<Stream> {
     let (pairs, writer, publisher) = ([(OUTPUT, Form::Pairs)], sink.clone(), sink.clone());
-    let write = each(move |groups, context| write(&writer, &groups, context));
+    let write = each(move |groups, context| {
+        writer.write(&groups, context, &mut Chunks { held: Vec::new(), context: context.fork() })
+    });
     let chunks = graph.map_globally("Write", groups, Form::Pairs, write)?;
     let chunks = with_start(graph, chunks)?;
     let prepare = Prepare { sink: sink.clone(), found: Mutex::default() };
@@ -44,22 +48,29 @@ pub(super) fn add(graph: &mut Graph<'_>, groups: &Stream, sink: &Arc<Sink>) -> R
     Graph::only(graph.keyed("Publish", &numbered, (&[CHUNKS], true), &pairs, publish)?)
 }
 
-fn write(sink: &Sink, groups: &Frame, context: &mut Context<'_>) -> Result<()> {
-    for (mut file, group) in sink.files_of(groups, context)? {
-        let (heading, mut held, mut sender) = (file.clone(), Vec::new(), context.fork());
-        sink.encode(&mut file, group, context, |bytes| {
-            held.extend(bytes);
-            let full = held.len() / CHUNK_BYTES * CHUNK_BYTES;
-            for bytes in held[..full].chunks(CHUNK_BYTES) {
-                let chunk = Chunk { file: heading.clone(), bytes: bytes.into(), ..Default::default() };
-                Body::Chunk(chunk).emit(ONE_KEY, &mut sender)?;
-            }
-            held.drain(..full);
-            Ok(())
-        })?;
-        Body::Chunk(Chunk { file, bytes: held, is_last: true, ..Default::default() }).emit(ONE_KEY, context)?;
+/// Sends each file on to `Prepare`.
+struct Chunks<'a> {
+    /// Less than a chunk.
+    held: Vec<u8>,
+    context: Context<'a>,
+}
+
+impl Destination for Chunks<'_> {
+    fn write(&mut self, file: &PendingFile, bytes: Vec<u8>) -> Result<()> {
+        self.held.extend(bytes);
+        let full = self.held.len() / CHUNK_BYTES * CHUNK_BYTES;
+        for bytes in self.held[..full].chunks(CHUNK_BYTES) {
+            let chunk = Chunk { file: file.clone(), bytes: bytes.into(), ..Default::default() };
+            Body::Chunk(chunk).emit(ONE_KEY, &mut self.context)?;
+        }
+        self.held.drain(..full);
+        Ok(())
     }
-    Ok(())
+
+    fn finish(&mut self, file: PendingFile) -> Result<()> {
+        let chunk = Chunk { file, bytes: std::mem::take(&mut self.held), is_last: true, ..Default::default() };
+        Body::Chunk(chunk).emit(ONE_KEY, &mut self.context)
+    }
 }
 
 struct Prepare {
@@ -68,9 +79,9 @@ struct Prepare {
     found: Mutex<Option<HashMap<String, Vec<FileName>>>>,
 }
 
-/// The panes of a window and shard share a key, which keeps them in order.
+/// The files of a partition, window and shard share a key, which keeps them in order.
 fn key_of(name: &FileName) -> String {
-    format!("{}-{}-{}", name.window, name.shard, name.run)
+    format!("{}{}-{}-{}", name.partition, name.window, name.shard, name.run)
 }
 
 impl Prepare {
@@ -124,9 +135,9 @@ impl Prepare {
         Ok(run)
     }
 
-    /// A stream that has gone back to a savepoint may cut a window into fewer panes than it did the first time.
-    /// No checkpoint has any pane after `file` yet, so those that are there hold rows that are being replayed.
-    fn remove_later_panes(&self, file: &PendingFile) -> Result<()> {
+    /// A stream that has gone back to a savepoint may cut a window into fewer files than it did the first time.
+    /// No checkpoint has any of them after `file` yet, so those that are there hold rows that are being replayed.
+    fn remove_later_files(&self, file: &PendingFile) -> Result<()> {
         let (folder, mut found) = (&self.sink.folder, self.found.lock());
         let found = match &mut *found {
             Some(found) => found,
@@ -134,7 +145,7 @@ impl Prepare {
                 let mut files = HashMap::<_, Vec<_>>::new();
                 for entry in folder.list()? {
                     if let Kind::File(name) = entry.kind
-                        && name.pane > 0
+                        && (name.pane > 0 || name.index > 1)
                     {
                         files.entry(key_of(&name)).or_default().push(name);
                     }
@@ -143,8 +154,8 @@ impl Prepare {
             }
         };
         let key = key_of(&file.name);
-        let first_stale = file.name.pane + i64::from(file.rows > 0);
-        let stale = found.get(&key).into_iter().flatten().filter(|name| name.pane >= first_stale);
+        let first_stale = (file.name.pane, file.name.index + u64::from(file.rows > 0));
+        let stale = found.get(&key).into_iter().flatten().filter(|name| (name.pane, name.index) >= first_stale);
         folder.remove(stale.map(|name| folder.names.file(name)))?;
         found.remove(&key);
         Ok(())
@@ -168,7 +179,7 @@ impl Run for &Prepare {
             };
             (chunk.file.name.run, chunk.run) = (run.number, run.clone());
             if chunk.is_last {
-                self.remove_later_panes(&chunk.file)?;
+                self.remove_later_files(&chunk.file)?;
                 if chunk.file.rows == 0 {
                     continue;
                 }
@@ -196,7 +207,7 @@ fn publish(
 ) -> Result<()> {
     let folder = &sink.folder;
     ensure!(
-        file.format == sink.format.extension(),
+        file.format == sink.encoding.format.extension(),
         Permanent(format!("it has {} files to finish, so its format cannot change yet", file.format))
     );
     let has_moved = run.destination != folder.destination;
@@ -204,7 +215,7 @@ fn publish(
         // The job has resumed with another path, where its number may be taken. This one is the same on every replay.
         file.name.run = xxhash_rust::xxh3::xxh3_64_with_seed(run.destination.as_bytes(), run.number) >> 16;
     }
-    let mut output = folder.replace(&file.name, sink.is_deterministic);
+    let mut output = Output::replacing(folder, &file.name, sink.is_deterministic);
     if (bytes.len() as u64) < file.size {
         let (earlier, mut size) = (Bag::new(CHUNKS, key, &Window::Global), bytes.len() as u64);
         context.read(&earlier, |bytes| {

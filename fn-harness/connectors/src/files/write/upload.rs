@@ -17,32 +17,39 @@ fn part_bytes(index: usize) -> usize {
     FIRST_PART_BYTES << (index / PARTS_OF_ONE_SIZE).min(9)
 }
 
-/// S3 bills its parts until it is finished or aborted.
-pub(super) struct Upload {
-    upload: Box<dyn MultipartUpload>,
+/// A bucket bills its parts until it is finished or aborted.
+pub(super) struct Upload<'a> {
+    objects: &'a dyn ObjectStore,
+    key: Path,
+    /// An object of less than a part needs none, and takes one request.
+    multipart: Option<Box<dyn MultipartUpload>>,
     buffer: BytesMut,
     parts: usize,
     sending: JoinSet<object_store::Result<()>>,
 }
 
-impl Upload {
-    pub async fn begin(objects: &dyn ObjectStore, key: &Path) -> Result<Self> {
-        let upload = objects.put_multipart(key).await?;
-        Ok(Self { upload, buffer: BytesMut::new(), parts: 0, sending: JoinSet::new() })
+impl<'a> Upload<'a> {
+    pub fn new(objects: &'a dyn ObjectStore, key: Path) -> Self {
+        Self { objects, key, multipart: None, buffer: BytesMut::new(), parts: 0, sending: JoinSet::new() }
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.buffer.extend_from_slice(bytes);
         while self.buffer.len() >= part_bytes(self.parts) {
             self.wait_until_left(PARTS_AT_ONCE - 1).await?;
-            self.send(part_bytes(self.parts));
+            self.send(part_bytes(self.parts)).await?;
         }
         Ok(())
     }
 
-    fn send(&mut self, bytes: usize) {
-        self.sending.spawn(self.upload.put_part(self.buffer.split_to(bytes).freeze().into()));
+    async fn send(&mut self, bytes: usize) -> Result<()> {
+        let multipart = match &mut self.multipart {
+            Some(multipart) => multipart,
+            none => none.insert(self.objects.put_multipart(&self.key).await?),
+        };
+        self.sending.spawn(multipart.put_part(self.buffer.split_to(bytes).freeze().into()));
         self.parts += 1;
+        Ok(())
     }
 
     async fn wait_until_left(&mut self, most: usize) -> Result<()> {
@@ -56,17 +63,22 @@ impl Upload {
 
     /// Makes the object appear. After an error, the upload has yet to be aborted.
     pub async fn finish(&mut self) -> Result<()> {
-        if !self.buffer.is_empty() {
-            self.send(self.buffer.len());
+        if self.multipart.is_some() && !self.buffer.is_empty() {
+            self.send(self.buffer.len()).await?;
         }
         self.wait_until_left(0).await?;
-        self.upload.complete().await?;
+        match &mut self.multipart {
+            Some(multipart) => multipart.complete().await?,
+            None => self.objects.put(&self.key, self.buffer.split().freeze().into()).await?,
+        };
         Ok(())
     }
 
     pub async fn abort(mut self) {
         self.sending.shutdown().await;
-        if let Err(error) = self.upload.abort().await {
+        if let Some(multipart) = &mut self.multipart
+            && let Err(error) = multipart.abort().await
+        {
             tracing::error!(cause = %error, "an upload cannot be aborted, so its parts stay and are billed");
         }
     }
@@ -87,12 +99,14 @@ mod tests {
     #[tokio::test]
     async fn an_object_has_its_bytes_in_order() {
         let (objects, key) = (InMemory::new(), Path::from("object"));
-        let content = Vec::from_iter((0..2 * FIRST_PART_BYTES + 7).map(|at| (at >> 13) as u8));
-        let mut upload = Upload::begin(&objects, &key).await.unwrap();
-        for piece in content.chunks(3 << 20) {
-            upload.write(piece).await.unwrap();
+        for size in [7, FIRST_PART_BYTES, 2 * FIRST_PART_BYTES + 7] {
+            let content = Vec::from_iter((0..size).map(|at| (at >> 13) as u8));
+            let mut upload = Upload::new(&objects, key.clone());
+            for piece in content.chunks(3 << 20) {
+                upload.write(piece).await.unwrap();
+            }
+            upload.finish().await.unwrap();
+            assert!(objects.get(&key).await.unwrap().bytes().await.unwrap() == content);
         }
-        upload.finish().await.unwrap();
-        assert!(objects.get(&key).await.unwrap().bytes().await.unwrap() == content);
     }
 }

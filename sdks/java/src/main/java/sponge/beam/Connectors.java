@@ -99,9 +99,30 @@ public final class Connectors {
       with("format", format);
     }
 
-    /** The most files for a window, by default 1. */
+    /** How many files of a window and partition can be written at once, by default 1. */
     public WriteFiles shards(long shards) {
       return with("shards", shards);
+    }
+
+    /**
+     * The columns whose values name the folder of a row below the path, as in {@code
+     * year=2024/shop=north}. The files lack them.
+     */
+    public WriteFiles partitionBy(String... columns) {
+      return with("partition_by", List.of(columns));
+    }
+
+    /**
+     * For csv and json: none, the default, gzip or zstd. For parquet: snappy, the default, none,
+     * gzip, lz4 or zstd.
+     */
+    public WriteFiles compression(String compression) {
+      return with("compression", compression);
+    }
+
+    /** A shard begins another file once one has about this size. By default it writes one. */
+    public WriteFiles targetFileBytes(long targetFileBytes) {
+      return with("target_file_bytes", targetFileBytes);
     }
   }
 
