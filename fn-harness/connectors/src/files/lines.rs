@@ -104,12 +104,19 @@ pub(super) struct Pieces<'a, S> {
     returned: usize,
     /// Where the next piece begins.
     position: Position,
+    piece_bytes: u64,
 }
 
 impl<'a, S: Scanner> Pieces<'a, S> {
     pub fn new(storage: &'a Storage, file: &'a TextFile, start: Position, scanner: S) -> Result<Self> {
         let reader = file.open(storage, start.offset)?;
-        Ok(Self { path: file.path(), reader, scanner, buffer: Vec::new(), returned: 0, position: start })
+        let (path, buffer) = (file.path(), Vec::new());
+        Ok(Self { path, reader, scanner, buffer, returned: 0, position: start, piece_bytes: PIECE_BYTES })
+    }
+
+    /// Has pieces of about this size.
+    pub fn of_bytes(self, piece_bytes: u64) -> Self {
+        Self { piece_bytes, ..self }
     }
 
     pub fn next(&mut self) -> Result<Option<(Piece, &[u8])>> {
@@ -125,7 +132,7 @@ impl<'a, S: Scanner> Pieces<'a, S> {
     fn fill(&mut self) -> Result<usize> {
         loop {
             let scanned = self.buffer.len();
-            let is_last = (self.reader.append(PIECE_BYTES, &mut self.buffer)? as u64) < PIECE_BYTES;
+            let is_last = (self.reader.append(self.piece_bytes, &mut self.buffer)? as u64) < self.piece_bytes;
             let end = self.scanner.scan(&self.buffer[scanned..]).map_or(0, |end| scanned + end);
             if is_last {
                 let Some(what) = self.scanner.unclosed() else { return Ok(self.buffer.len()) };

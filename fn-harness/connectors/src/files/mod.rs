@@ -6,6 +6,7 @@ mod lines;
 mod listing;
 mod parquet;
 mod partition;
+mod sample;
 mod storage;
 mod text;
 mod write;

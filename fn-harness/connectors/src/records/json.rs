@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::json::writer::LineDelimited;
@@ -32,13 +32,19 @@ pub(crate) fn read_json<'a>(
     let mut decoder = ReaderBuilder::new(texts.into())
         .with_batch_size(records.len() + 1)
         .with_coerce_primitive(true)
+        .with_strict_mode(spelling.is_inferred)
         .build_decoder()?;
     for (index, record) in records.enumerate() {
         ensure!(record.trim_ascii_start().starts_with(b"{"), "it is no JSON object. Each record must be one");
         decoder.decode(record)?;
         ensure!(!decoder.has_partial_record() && decoder.len() == index + 1, "it is not one whole JSON object");
     }
-    let batch = decoder.flush()?.context("it is empty")?;
+    let batch = match decoder.flush() {
+        Err(error) if spelling.is_inferred => {
+            bail!("{error}. The schema was inferred from the first records, so give one")
+        }
+        batch => batch?.context("it is empty")?,
+    };
     batch.columns().iter().zip(schema.fields()).map(|(texts, field)| spelling.convert(texts, field)).collect()
 }
 

@@ -1,5 +1,6 @@
 //! Records of text as rows. One that does not fit is named, and never read as something else.
 
+mod inference;
 mod json;
 mod nested;
 mod non_finite;
@@ -18,6 +19,7 @@ use sponge_native::{Context, Form, OUTPUT};
 use sponge_rows::{Frame, Permanent, Place};
 use sponge_sql::{Exprs, Scope};
 
+pub(crate) use inference::{Candidates, is_non_finite, remember_columns};
 pub(crate) use json::{read_json, write_json_with_nulls};
 pub(crate) use nested::convert_by_name;
 pub(crate) use pairs::encode_pairs;

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Float32Type, Float64Type};
 use chrono::format::{Parsed, StrftimeItems};
 use sponge_rows::frame::cast;
 
-use super::convert_by_name;
+use super::{convert_by_name, inference};
 
 /// From here on, a spreadsheet writes a whole number with an exponent, and drops digits to do so.
 const ROUNDED_FROM: f64 = 1e11;
@@ -19,6 +19,8 @@ pub(crate) struct Spelling {
     /// As in `strftime`.
     pub date_format: Option<String>,
     pub decimal_comma: bool,
+    /// Whether the types were inferred. Nobody has then asked for a value to be changed, or for one to be left out.
+    pub is_inferred: bool,
 }
 
 impl Spelling {
@@ -44,6 +46,12 @@ impl Spelling {
     }
 
     fn scalars(&self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
+        if self.is_inferred
+            && let Some(text) = texts.iter().flatten().find(|text| !inference::holds(to, text, self))
+        {
+            let to = inference::name_of(to);
+            bail!("{text:?} does not fit {to}, which was inferred from the first records. Give a schema");
+        }
         let respelled = |respell: &dyn Fn(&str) -> Result<String>| {
             texts.iter().map(|text| text.map(respell).transpose()).collect::<Result<StringArray>>()
         };
@@ -129,7 +137,7 @@ fn decimal_places(text: &str) -> i64 {
     fraction.len() as i64 - exponent.parse::<i32>().map_or(0, i64::from)
 }
 
-fn iso_time(text: &str, format: &str) -> Result<String> {
+pub(super) fn iso_time(text: &str, format: &str) -> Result<String> {
     let mut parsed = Parsed::new();
     let read = chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).and_then(|()| {
         if parsed.hour_mod_12().is_none() && parsed.timestamp().is_none() {

@@ -1,5 +1,6 @@
 """Sources and sinks. A `schema` is a list of columns, as in ``id BIGINT NOT NULL, name VARCHAR``.
 
+`ReadCsv` and `ReadJson` infer one if they are given none.
 A reader's `path` is a file, a folder or a pattern, local or in a bucket: ``s3://BUCKET/KEY``,
 ``gs://BUCKET/KEY`` or ``az://CONTAINER/KEY``.
 With an `error_output`, a source returns a dict of that and ``output``.
@@ -21,7 +22,7 @@ class ReadCsv(Native):
 
     NAME = "read_csv"
     path: Path
-    schema: str
+    schema: str | None = None
     _: KW_ONLY
     delimiter: str | None = None
     date_format: str | None = None
@@ -36,7 +37,7 @@ class ReadJson(Native):
 
     NAME = "read_json"
     path: Path
-    schema: str
+    schema: str | None = None
     _: KW_ONLY
     date_format: str | None = None
     timestamp: str | None = None

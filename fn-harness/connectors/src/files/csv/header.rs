@@ -10,8 +10,8 @@ use super::dialect::Dialect;
 use crate::files::lines::is_line_break;
 use crate::files::partition::Partition;
 
-const MOST_TITLE_LINES: usize = 100;
-const MOST_SHOWN_NAMES: usize = 20;
+pub(super) const MOST_TITLE_LINES: usize = 100;
+pub(super) const MOST_SHOWN_NAMES: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Header {
@@ -20,6 +20,18 @@ pub(super) struct Header {
     pub width: usize,
     /// The position of each column of the schema, unless the file's folder has it.
     pub columns: Vec<Option<usize>>,
+}
+
+impl Header {
+    /// The positions of the fields that are in no column of the schema.
+    pub fn unread(&self) -> impl Iterator<Item = usize> {
+        (0..self.width).filter(|&at| !self.columns.contains(&Some(at)))
+    }
+}
+
+/// What a column is called that has no name in the header.
+pub(super) fn unnamed(position: usize) -> String {
+    format!("column_{}", position + 1)
 }
 
 /// One way to read a line as the header.
@@ -108,7 +120,7 @@ fn position(names: &[String], name: &str) -> Result<Option<usize>> {
     let find = |is_it: &dyn Fn(&String) -> bool| Vec::from_iter((0..names.len()).filter(|&at| is_it(&names[at])));
     match (&find(&|it| it == name)[..], &find(&|it| it.to_lowercase() == name.trim().to_lowercase())[..]) {
         ([only], _) | ([], [only]) => Ok(Some(*only)),
-        (_, []) => Ok(None),
+        (_, []) => Ok((0..names.len()).find(|&at| names[at].is_empty() && unnamed(at) == name)),
         _ => bail!("several columns are called {name:?}"),
     }
 }

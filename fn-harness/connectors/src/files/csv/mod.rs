@@ -2,6 +2,7 @@
 
 mod dialect;
 mod header;
+mod infer;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,15 +22,15 @@ use super::listing::list;
 use super::partition::Partition;
 use super::storage::{File, Storage};
 use super::text::{Position, TextFile};
-use crate::records::{Intake, Records, Spelling};
+use crate::records::{Intake, Records, Spelling, remember_columns};
 
 config! {
     /// Reads CSV files in UTF-8, plain or with gzip or zstd, whose header names the columns.
     ReadCsv {
         /// A file, a folder or a pattern, local or in s3://, gs:// or az://.
         path: String,
-        /// The columns to read, as in `id BIGINT NOT NULL, name VARCHAR`.
-        schema: String,
+        /// The columns to read, as in `id BIGINT NOT NULL, name VARCHAR`. By default all, in types that are inferred.
+        schema: Option<String>,
         /// By default, the comma, semicolon, tab or bar with which the header has those columns.
         delimiter: Option<String>,
         /// How dates and times are written, as in `%d/%m/%Y`. The default is ISO 8601.
@@ -45,17 +46,9 @@ config! {
 
 impl Transform for ReadCsv {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
-        let intake = Intake::new(parse_schema(&self.schema)?, self.timestamp.as_deref(), self.error_output)?;
-        for field in intake.schema.fields() {
-            let kind = field.data_type();
-            ensure!(
-                !kind.is_nested() && !kind.is_binary(),
-                "column {:?} is of type {kind}, which CSV lacks",
-                field.name()
-            );
-        }
-        let spelling =
-            Spelling { date_format: self.date_format, decimal_comma: self.decimal_comma.unwrap_or(false) }.check()?;
+        let (storage, is_inferred) = (Storage::of(&self.path)?, self.schema.is_none());
+        let decimal_comma = self.decimal_comma.unwrap_or(false);
+        let spelling = Spelling { date_format: self.date_format, decimal_comma, is_inferred }.check()?;
         let delimiters = match self.delimiter {
             Some(delimiter) => {
                 ensure!(delimiter.len() == 1, "delimiter must be one ASCII character");
@@ -65,8 +58,19 @@ impl Transform for ReadCsv {
             None if spelling.decimal_comma => b";,\t|".into(),
             None => b",;\t|".into(),
         };
-        let files = Files { storage: Storage::of(&self.path)?, path: self.path, delimiters, spelling, intake };
-        graph.remember(|| files.inspect(list(&files.storage, &files.path)?.remove(0)).map(|_| Vec::new()))?;
+        let schema = match &self.schema {
+            Some(columns) => parse_schema(columns)?,
+            None => remember_columns(graph, || infer::columns(&storage, &self.path, &delimiters, &spelling))?,
+        };
+        if let Some(field) = schema.fields().iter().find(|it| it.data_type().is_nested() || it.data_type().is_binary())
+        {
+            bail!("column {:?} is of type {}, which CSV lacks", field.name(), field.data_type());
+        }
+        let intake = Intake::new(schema, self.timestamp.as_deref(), self.error_output)?;
+        let files = Files { storage, path: self.path, delimiters, spelling, intake };
+        if !is_inferred {
+            graph.remember(|| files.inspect(list(&files.storage, &files.path)?.remove(0)).map(|_| Vec::new()))?;
+        }
         graph.source(true, &files.intake.forms(), files)
     }
 }
@@ -89,6 +93,13 @@ impl Files {
             return Ok(None);
         };
         let line_at = |offset| 1 + line_breaks(&head.text[..offset]);
+        if self.spelling.is_inferred {
+            let names = header.dialect.fields(&head.text[bytes.clone()]);
+            if let Some(name) = header.unread().map(|at| names[at].trim_ascii()).find(|name| !name.is_empty()) {
+                let (path, name) = (file.path(), String::from_utf8_lossy(name));
+                bail!(Permanent(format!("{path} has the column {name:?}, which the first file lacks. Give a schema")));
+            }
+        }
         let table = Table { files: self, header: &header, partition };
         let mut above = header::filled_lines(&head.text[..bytes.start]);
         if let Some(line) = above.find(|line| table.looks_like_data(&head.text[line.clone()])) {
@@ -192,6 +203,15 @@ impl Table<'_> {
         let width = self.header.width;
         for record in records {
             ensure!(record.len() == width, "it has {} fields, and the header {width}", record.len());
+        }
+        if self.files.spelling.is_inferred {
+            for at in self.header.unread() {
+                ensure!(
+                    records.iter().all(|record| record[at].trim_ascii().is_empty()),
+                    "field {} has a value, and none in the header or the first records. Give a schema",
+                    at + 1
+                );
+            }
         }
         let column = |(field, at): (&FieldRef, &Option<usize>)| {
             let Some(at) = *at else { return self.partition.column(field, records.len()) };

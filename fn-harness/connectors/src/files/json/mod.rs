@@ -1,5 +1,6 @@
 //! Reads files of JSON objects: JSON Lines, or arrays.
 
+mod infer;
 mod layout;
 mod members;
 
@@ -21,15 +22,15 @@ use super::listing::list;
 use super::partition::Partition;
 use super::storage::Storage;
 use super::text::TextFile;
-use crate::records::{Intake, Records, Spelling, read_json};
+use crate::records::{Intake, Records, Spelling, read_json, remember_columns};
 
 config! {
     /// Reads JSON objects, one on each line or in an array, from files in UTF-8, plain or with gzip or zstd.
     ReadJson {
         /// A file, a folder or a pattern, local or in s3://, gs:// or az://.
         path: String,
-        /// The members to read, as in `id BIGINT NOT NULL, tags VARCHAR[]`.
-        schema: String,
+        /// The members to read, as in `id BIGINT NOT NULL, tags VARCHAR[]`. By default all, in types that are inferred.
+        schema: Option<String>,
         /// How dates and times are written, as in `%d/%m/%Y`. The default is ISO 8601.
         date_format: Option<String>,
         /// An expression for the event time.
@@ -41,10 +42,17 @@ config! {
 
 impl Transform for ReadJson {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
-        let intake = Intake::new(parse_schema(&self.schema)?, self.timestamp.as_deref(), self.error_output)?;
-        let spelling = Spelling { date_format: self.date_format, decimal_comma: false }.check()?;
-        let files = Files { storage: Storage::of(&self.path)?, path: self.path, spelling, intake };
-        graph.remember(|| list(&files.storage, &files.path).map(|_| Vec::new()))?;
+        let (storage, is_inferred) = (Storage::of(&self.path)?, self.schema.is_none());
+        let spelling = Spelling { date_format: self.date_format, decimal_comma: false, is_inferred }.check()?;
+        let schema = match &self.schema {
+            Some(columns) => parse_schema(columns)?,
+            None => remember_columns(graph, || infer::columns(&storage, &self.path, &spelling))?,
+        };
+        let intake = Intake::new(schema, self.timestamp.as_deref(), self.error_output)?;
+        let files = Files { storage, path: self.path, spelling, intake };
+        if !is_inferred {
+            graph.remember(|| list(&files.storage, &files.path).map(|_| Vec::new()))?;
+        }
         graph.source(true, &files.intake.forms(), files)
     }
 }

@@ -11,9 +11,14 @@ public final class Connectors {
   public static final class ReadCsv extends NativeTransform<ReadCsv> {
     private static final long serialVersionUID = 1;
 
-    public ReadCsv(String path, String schema) {
+    /** Infers the schema from the first records. */
+    public ReadCsv(String path) {
       super("read_csv");
       with("path", path);
+    }
+
+    public ReadCsv(String path, String schema) {
+      this(path);
       with("schema", schema);
     }
 
@@ -47,9 +52,14 @@ public final class Connectors {
   public static final class ReadJson extends NativeTransform<ReadJson> {
     private static final long serialVersionUID = 1;
 
-    public ReadJson(String path, String schema) {
+    /** Infers the schema from the first records. */
+    public ReadJson(String path) {
       super("read_json");
       with("path", path);
+    }
+
+    public ReadJson(String path, String schema) {
+      this(path);
       with("schema", schema);
     }
 
