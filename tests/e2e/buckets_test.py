@@ -8,7 +8,7 @@ from kit.azure import Azurite
 from kit.gcs import CloudStorage
 from kit.services import Service
 
-pytestmark = pytest.mark.conformance
+pytestmark = [pytest.mark.conformance, pytest.mark.timeout(240)]
 
 
 @pytest.mark.parametrize("server", [CloudStorage, Azurite])

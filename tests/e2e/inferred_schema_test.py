@@ -48,10 +48,12 @@ def test_no_value_changes(sponge, tmp_path):
     with sponge.pipeline() as p:
         rows = p | native.ReadCsv(saved(tmp_path / "a.csv", table))
         expected = [
-            ("12345", "4912", number(1), number("0.500000000"), True, "2024-02-01", None),
-            ("01234", "+4912", number(large), number(f"{2**53 + 1}.{0:09}"), False, "soon", None),
+            ("12345", "4912", number(1), number("0.5"), True, "2024-02-01", None),
+            ("01234", "+4912", number(large), number(2**53 + 1), False, "soon", None),
         ]
         expect_typed(rows, expected, "Csv")
+        rows = p | "Points" >> native.ReadCsv(saved(tmp_path / "b.csv", "a;b\n1.234;1.234\n5;0.5"))
+        expect_typed(rows, [("1.234", 1.234), ("5", 0.5)], "Points")
         rows = p | native.ReadJson(saved(tmp_path / "a.json", json.dumps(objects)))
         assert names(rows) == ("id", "n", "large", "mixed", "day", "none", "at", "empty")
         expected = [

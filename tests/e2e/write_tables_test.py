@@ -61,7 +61,9 @@ def test_folders_spell_each_type_as_other_engines_do(sponge, tmp_path):
         written = rows | native.WriteFiles(tmp_path, "parquet", partition_by=list(columns))
         folders = "year=-2024/day=2024-02-01/at=2024-02-01 12%3A30%3A00/a%2Fb=true/price=1.50"
         expect(written, [(f"{tmp_path}/{folders}/part-00000-of-00001.parquet", 1)])
-    query = f"""SELECT n, year, day, "at", price::DECIMAL FROM '{tmp_path}/**/*.parquet'"""
+    query = (
+        f"""SELECT n, year, day, "at"::TIMESTAMP, price::DECIMAL FROM '{tmp_path}/**/*.parquet'"""
+    )
     at = datetime.datetime(2024, 2, 1, 12, 30)
     assert duckdb.sql(query).fetchall() == [(7, -2024, at.date(), at, decimal.Decimal("1.5"))]
 
@@ -143,6 +145,7 @@ def test_each_compression_is_read_by_others(sponge, tmp_path):
         assert file.read().to_pylist() == [{"n": 0, "shop": "north"}]
 
 
+@pytest.mark.conformance
 def test_files_have_about_their_target_size(sponge, tmp_path):
     target, count, noise = 150_000, 1000, random.Random(0)
     texts = [noise.randbytes(500).hex() for _ in range(count)]

@@ -1,5 +1,6 @@
 //! The native sources and sinks: files, Kafka, Kinesis and a socket.
 
+mod avro;
 mod files;
 mod kafka;
 mod kinesis;
@@ -15,6 +16,7 @@ pub use files::remove_drafts;
 /// Adds the transforms of this crate.
 pub fn register(catalog: &mut Catalog) {
     let (input, output) = (&["input"], &[OUTPUT]);
+    catalog.add::<files::ReadAvro>("read_avro", &[], output);
     catalog.add::<files::ReadCsv>("read_csv", &[], output);
     catalog.add::<files::ReadJson>("read_json", &[], output);
     catalog.add::<files::ReadParquet>("read_parquet", &[], output);

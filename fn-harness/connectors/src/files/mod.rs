@@ -1,5 +1,6 @@
-//! CSV, JSON and Parquet files.
+//! Avro, CSV, JSON and Parquet files.
 
+mod avro;
 mod csv;
 mod json;
 mod lines;
@@ -11,6 +12,7 @@ mod storage;
 mod text;
 mod write;
 
+pub(crate) use self::avro::ReadAvro;
 pub(crate) use self::csv::ReadCsv;
 pub(crate) use self::json::ReadJson;
 pub(crate) use self::parquet::ReadParquet;

@@ -87,8 +87,8 @@ impl<const WITH_METADATA: bool> Transform for KafkaIoRead<WITH_METADATA> {
             is_bounded: false,
             timing: if self.timestamp_policy == "ProcessingTime" { Timing::Arrival } else { Timing::Kafka },
             policy: Policy::default(),
-            shape,
             intake: Intake::new(shape.schema(), None, None)?,
+            shape,
         };
         settings.check_replay(graph)?;
         let is_limited = self.max_num_records.is_some() || self.max_read_time.is_some();

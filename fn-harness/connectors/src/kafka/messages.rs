@@ -9,12 +9,14 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 
+use super::avro::{AvroReader, Writers};
 use crate::records::{Spelling, read_json};
 
-#[derive(Clone, Copy)]
 pub(super) enum Shape {
     /// The members of the value.
     Json,
+    /// The fields of the value.
+    Avro(AvroReader),
     /// The key and the value.
     Pair,
     /// All of a message, with the names that Beam's KafkaIO gives.
@@ -27,7 +29,7 @@ fn header() -> Fields {
 
 impl Shape {
     /// Only of those that do not take the user's.
-    pub fn schema(self) -> SchemaRef {
+    pub fn schema(&self) -> SchemaRef {
         let pair = ["key", "value"].map(|name| Field::new(name, DataType::Binary, true));
         let required = |(name, data_type)| Field::new(name, data_type, false);
         let before = [
@@ -44,8 +46,17 @@ impl Shape {
         }))
     }
 
-    pub fn columns(self, messages: &[OwnedMessage], schema: &Schema) -> Result<Vec<ArrayRef>> {
+    /// Fetches what [`Self::columns`] needs from outside.
+    pub fn writers(&self, messages: &[OwnedMessage]) -> Result<Writers> {
+        match self {
+            Self::Avro(reader) => reader.writers(messages.iter().filter_map(Message::payload)),
+            _ => Ok(Writers::new()),
+        }
+    }
+
+    pub fn columns(&self, messages: &[OwnedMessage], writers: &Writers, schema: &Schema) -> Result<Vec<ArrayRef>> {
         let all = || messages.iter();
+        let values = || all().map(|message| message.payload().unwrap_or_default());
         let bytes =
             |part: fn(&OwnedMessage) -> Option<&[u8]>| Arc::new(BinaryArray::from_iter(all().map(part))) as ArrayRef;
         let kinds = || {
@@ -56,7 +67,8 @@ impl Shape {
             })
         };
         Ok(match self {
-            Self::Json => read_json(all().map(|it| it.payload().unwrap_or_default()), schema, &Spelling::default())?,
+            Self::Json => read_json(values(), schema, &Spelling::default())?,
+            Self::Avro(reader) => reader.columns(values(), writers, schema)?,
             Self::Pair => vec![bytes(Message::key), bytes(Message::payload)],
             Self::Whole => vec![
                 Arc::new(StringArray::from_iter_values(all().map(Message::topic))),

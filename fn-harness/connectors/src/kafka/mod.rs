@@ -1,5 +1,6 @@
 //! Kafka, through librdkafka.
 
+mod avro;
 mod client;
 mod feed;
 mod group;
@@ -9,6 +10,7 @@ mod messages;
 mod monitor;
 mod msk;
 mod partition;
+mod registry;
 mod sequence;
 mod sink;
 mod source;
@@ -21,11 +23,13 @@ use arrow::array::AsArray;
 
 pub(crate) use kafka_io::{KAFKA_IO_READ, KAFKA_IO_READ_WITH_METADATA, KAFKA_IO_WRITE, KafkaIoRead, KafkaIoWrite};
 
-use crate::records::{Intake, encode_pairs};
+use crate::records::{Intake, encode_pairs, encode_pairs_with};
 use crate::start::Start;
 use crate::watermark::Policy;
+use avro::{AvroReader, AvroWriter};
 use client::Cluster;
 use messages::Shape;
+use registry::Registry;
 use sink::{Destination, Sink};
 use source::{Settings, Timing};
 use sponge_native::{Form, Graph, Outputs, Stream, Transform, config, each};
@@ -60,19 +64,33 @@ config! {
         properties: Option<BTreeMap<String, String>>,
         /// The name of an output for bad records, which otherwise fail the job.
         error_output: Option<String>,
+        /// The URL of a Confluent schema registry. Each value is then a record of Avro, and needs no `schema`.
+        schema_registry: Option<String>,
+        /// With that and no `schema`, the subject whose latest version gives the columns. By default TOPIC-value.
+        subject: Option<String>,
     }
 }
 
 impl Transform for ReadKafka {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
         let start = Start::parse(self.start.as_deref())?;
-        let shape = if self.schema.is_some() { Shape::Json } else { Shape::Whole };
-        let schema = self.schema.map_or_else(|| Ok(shape.schema()), |schema| parse_schema(&schema))?;
+        let topics = checked(self.topics)?;
+        let registry = self.schema_registry.as_deref().map(Registry::new).transpose()?;
+        let (shape, schema) = match (registry, self.schema, self.subject) {
+            (Some(registry), None, subject) => {
+                let (reader, schema) = AvroReader::of_subject(graph, registry, subject, &topics)?;
+                (Shape::Avro(reader), schema)
+            }
+            (.., Some(_)) => bail!("subject needs a schema_registry, and takes the place of a schema"),
+            (Some(registry), Some(schema), _) => (Shape::Avro(AvroReader::by_name(registry)), parse_schema(&schema)?),
+            (None, Some(schema), _) => (Shape::Json, parse_schema(&schema)?),
+            (None, None, _) => (Shape::Whole, Shape::Whole.schema()),
+        };
         let (mut properties, has_group) = (self.properties.unwrap_or_default(), self.group.is_some());
         properties.extend(self.group.map(|group| ("group.id".into(), group)));
         let settings = Settings {
             cluster: Cluster::of(self.bootstrap_servers, Some(properties))?,
-            topics: checked(self.topics)?,
+            topics,
             start,
             resumes: has_group,
             commits: has_group,
@@ -120,6 +138,12 @@ config! {
         keep_event_time: Option<bool>,
         /// librdkafka's properties, such as those for TLS and SASL.
         properties: Option<BTreeMap<String, String>>,
+        /// The URL of a Confluent schema registry. Each value is then the row as a record of Avro.
+        schema_registry: Option<String>,
+        /// With that, the subject under which the schema is registered. By default TOPIC-value.
+        subject: Option<String>,
+        /// With that, the full name of the record, by default Row. A subject's versions must agree on it.
+        record_name: Option<String>,
     }
 }
 
@@ -129,8 +153,19 @@ impl Transform for WriteKafka {
         // No checkpoint may hold the state of the sink yet when the job is restored, but the pipeline is the same.
         let series =
             u128::from_be_bytes(graph.remember(|| Ok(uuid::Uuid::new_v4().as_bytes().into()))?[..].try_into()?);
-        let pairs = encode_pairs(graph, &input, self.key, self.value)?;
         let topic = checked(vec![self.topic])?.remove(0);
+        let pairs = match self.schema_registry {
+            Some(url) => {
+                ensure!(self.value.is_none(), "with a schema_registry the value is the row, so it takes no other");
+                let (schema, name) = (input.schema().clone(), self.record_name.as_deref());
+                let writer = AvroWriter::new(Registry::new(&url)?, self.subject, &topic, name, &schema)?;
+                encode_pairs_with(graph, &input, self.key, move |frame| writer.values(&frame.named(&schema)?))?
+            }
+            None => {
+                ensure!(self.subject.or(self.record_name).is_none(), "subject and record_name need a schema_registry");
+                encode_pairs(graph, &input, self.key, self.value)?
+            }
+        };
         let destination = Destination { cluster, topic, keeps_event_time: self.keep_event_time.unwrap_or(false) };
         match (self.transactional_id, self.shards) {
             (None, None) => graph.apply("Write", &pairs, &[], Sink::new(destination)),

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
@@ -16,6 +18,7 @@ use sponge_native::{Context, Graph, Outputs, Residual, Source};
 use sponge_proto::urns::display;
 use sponge_rows::{Frame, Permanent, Place};
 
+use super::avro::Writers;
 use super::client::{Cluster, Connection, PATIENCE, Reader, offset_in, one};
 use super::feed::Feed;
 use super::group::Group;
@@ -90,7 +93,7 @@ impl Settings {
 
     /// A tombstone has no value to make a row of.
     fn skips(&self, message: &OwnedMessage) -> bool {
-        matches!(self.shape, Shape::Json) && message.payload().is_none()
+        matches!(self.shape, Shape::Json | Shape::Avro(_)) && message.payload().is_none()
     }
 }
 
@@ -252,8 +255,9 @@ impl Topics {
             estimator.on_records(latest, now);
         }
         if !messages.is_empty() {
+            let writers = settings.shape.writers(&messages)?;
             // The last turn may have been on a machine whose clock is ahead.
-            let mut records = Messages { settings, messages: &messages, now: now.max(estimator.watermark) };
+            let mut records = Messages { settings, messages: &messages, writers, now: now.max(estimator.watermark) };
             let latest = settings.intake.take(&mut records, 0..messages.len(), estimator.watermark, context)?;
             if latest > time::MIN {
                 estimator.on_records(latest, now);
@@ -302,7 +306,9 @@ impl Topics {
 
     /// `None` for a record that makes no row.
     fn time_of(&self, message: OwnedMessage) -> Option<Millis> {
-        let records = Messages { settings: &self.settings, messages: &[message], now: now() };
+        let messages = &[message];
+        let writers = self.settings.shape.writers(messages).ok()?;
+        let records = Messages { settings: &self.settings, messages, writers, now: now() };
         let row = records.parse(0..1).and_then(|row| self.settings.intake.stamp(row)).ok()?;
         row.times.values().first().copied()
     }
@@ -311,6 +317,7 @@ impl Topics {
 struct Messages<'a> {
     settings: &'a Settings,
     messages: &'a [OwnedMessage],
+    writers: Writers,
     now: Millis,
 }
 
@@ -321,7 +328,7 @@ impl Records for Messages<'_> {
         let times = messages
             .iter()
             .map(|message| own(message).map_or(self.now, |it| it.clamp(time::MIN, time::GLOBAL_WINDOW_MAX)));
-        let columns = self.settings.shape.columns(messages, &self.settings.intake.schema)?;
+        let columns = self.settings.shape.columns(messages, &self.writers, &self.settings.intake.schema)?;
         Ok(Frame { columns, times: times.collect::<Vec<_>>().into(), place: Place::GLOBAL })
     }
 
@@ -329,6 +336,10 @@ impl Records for Messages<'_> {
         let message = &self.messages[record];
         let origin =
             format!("topic {:?}, partition {}, offset {}", message.topic(), message.partition(), message.offset());
-        (origin, String::from_utf8_lossy(message.payload().unwrap_or_default()).into())
+        let value = message.payload().unwrap_or_default();
+        match self.settings.shape {
+            Shape::Avro(_) => (origin, BASE64_STANDARD.encode(value)),
+            _ => (origin, String::from_utf8_lossy(value).into()),
+        }
     }
 }

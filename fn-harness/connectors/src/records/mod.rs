@@ -4,6 +4,7 @@ mod inference;
 mod json;
 mod nested;
 mod non_finite;
+mod notation;
 mod pairs;
 mod times;
 mod values;
@@ -19,10 +20,11 @@ use sponge_native::{Context, Form, OUTPUT};
 use sponge_rows::{Frame, Permanent, Place};
 use sponge_sql::{Exprs, Scope};
 
-pub(crate) use inference::{Candidates, is_non_finite, remember_columns};
+pub(crate) use inference::{Candidates, remember_columns};
 pub(crate) use json::{read_json, write_json_with_nulls};
 pub(crate) use nested::convert_by_name;
-pub(crate) use pairs::encode_pairs;
+pub(crate) use notation::is_non_finite;
+pub(crate) use pairs::{encode_pairs, encode_pairs_with};
 pub(crate) use values::Spelling;
 
 /// Where a source's rows and its bad records go.

@@ -18,6 +18,16 @@ fn as_bytes(column: &ArrayRef) -> Result<ArrayRef> {
     cast(&column, &DataType::Binary)
 }
 
+/// Makes a column of bytes from some rows.
+type Encode = Box<dyn Fn(&Frame) -> Result<ArrayRef> + Send + Sync>;
+
+fn expression(text: &str, input: &Stream) -> Result<Encode> {
+    let scope = Scope::of(input.schema())?;
+    let exprs = scope.compile(&[scope.parse(text)?])?;
+    as_bytes(&new_null_array(exprs.fields[0].data_type(), 1))?;
+    Ok(Box::new(move |frame| as_bytes(&exprs.evaluate(frame)?[0])))
+}
+
 /// Adds the step that evaluates the expressions `key` and `value`. By default the key is null, and the value is the
 /// row as a JSON object.
 pub(crate) fn encode_pairs(
@@ -26,24 +36,30 @@ pub(crate) fn encode_pairs(
     key: Option<String>,
     value: Option<String>,
 ) -> Result<Stream> {
-    let (scope, schema) = (Scope::of(input.schema())?, input.schema().clone());
-    let compile = |text: Option<String>| {
-        let exprs = text.map(|text| scope.compile(&[scope.parse(&text)?])).transpose()?;
-        exprs.iter().try_for_each(|it| as_bytes(&new_null_array(it.fields[0].data_type(), 1)).map(drop))?;
-        anyhow::Ok(exprs)
+    let Some(value) = value else {
+        let schema = input.schema().clone();
+        return encode_pairs_with(graph, input, key, move |frame| {
+            let lines = write_json(&frame.named(&schema)?)?;
+            Ok(Arc::new(BinaryArray::from(Vec::from_iter(lines.split(|&byte| byte == b'\n').take(frame.len())))))
+        });
     };
-    let (key, value) = (compile(key)?, compile(value)?);
+    encode_pairs_with(graph, input, key, expression(&value, input)?)
+}
+
+/// The same, with values in a format of the sink's.
+pub(crate) fn encode_pairs_with(
+    graph: &mut Graph<'_>,
+    input: &Stream,
+    key: Option<String>,
+    values_of: impl Fn(&Frame) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Result<Stream> {
+    let keys_of = key.map(|key| expression(&key, input)).transpose()?;
     let encode = each(move |frame, context| {
-        let keys = key
-            .as_ref()
-            .map_or(Ok(new_null_array(&DataType::Binary, frame.len())), |key| as_bytes(&key.evaluate(&frame)?[0]))?;
-        let values = match &value {
-            Some(value) => as_bytes(&value.evaluate(&frame)?[0])?,
-            None => {
-                let lines = write_json(&frame.named(&schema)?)?;
-                Arc::new(BinaryArray::from(Vec::from_iter(lines.split(|&byte| byte == b'\n').take(frame.len()))))
-            }
+        let keys = match &keys_of {
+            Some(keys_of) => keys_of(&frame)?,
+            None => new_null_array(&DataType::Binary, frame.len()),
         };
+        let values = values_of(&frame)?;
         // A row counts once in each of its windows.
         let pairs = Frame { columns: vec![keys, values], times: frame.times, place: Place::GLOBAL };
         context.windows(&frame.place).iter().try_for_each(|_| context.emit(pairs.clone()))

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type};
-use chrono::format::{Parsed, StrftimeItems};
+use chrono::format::StrftimeItems;
 use sponge_rows::frame::cast;
 
-use super::{convert_by_name, inference};
+use super::convert_by_name;
+use super::notation::{self, iso_time};
 
 /// From here on, a spreadsheet writes a whole number with an exponent, and drops digits to do so.
 const ROUNDED_FROM: f64 = 1e11;
@@ -31,6 +32,15 @@ impl Spelling {
         Ok(self)
     }
 
+    fn point(&self) -> char {
+        if self.decimal_comma { ',' } else { '.' }
+    }
+
+    /// Whether `text` is a usual way to write a value of this type, and loses nothing as one.
+    pub fn holds(&self, data_type: &DataType, text: &str) -> bool {
+        notation::holds(data_type, text, self.date_format.as_deref(), self.point())
+    }
+
     /// The leaves of `texts` are strings.
     pub fn convert(&self, texts: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         let leaf = |texts: &ArrayRef, to: &DataType| match texts.as_string_opt::<i32>() {
@@ -47,9 +57,9 @@ impl Spelling {
 
     fn scalars(&self, texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         if self.is_inferred
-            && let Some(text) = texts.iter().flatten().find(|text| !inference::holds(to, text, self))
+            && let Some(text) = texts.iter().flatten().find(|text| !self.holds(to, text))
         {
-            let to = inference::name_of(to);
+            let to = notation::name_of(to);
             bail!("{text:?} does not fit {to}, which was inferred from the first records. Give a schema");
         }
         let respelled = |respell: &dyn Fn(&str) -> Result<String>| {
@@ -97,7 +107,7 @@ impl Spelling {
 
     /// The digits of a whole number that is written as `12.0` or `1e+05`. Other text stays as it is.
     fn whole_number(&self, text: &str) -> Result<String> {
-        let point = if self.decimal_comma { ',' } else { '.' };
+        let point = self.point();
         if let Some((digits, zeros)) = text.split_once(point)
             && zeros.bytes().all(|byte| byte == b'0')
         {
@@ -135,20 +145,4 @@ fn decimal_places(text: &str) -> i64 {
         return 0;
     }
     fraction.len() as i64 - exponent.parse::<i32>().map_or(0, i64::from)
-}
-
-pub(super) fn iso_time(text: &str, format: &str) -> Result<String> {
-    let mut parsed = Parsed::new();
-    let read = chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).and_then(|()| {
-        if parsed.hour_mod_12().is_none() && parsed.timestamp().is_none() {
-            parsed.set_hour(0)?;
-            parsed.set_minute(0)?;
-        }
-        let offset = parsed.offset().unwrap_or(0);
-        Ok(parsed.to_naive_datetime_with_offset(offset)?.checked_sub_signed(chrono::TimeDelta::seconds(offset.into())))
-    });
-    match read {
-        Ok(Some(time)) => Ok(time.format("%Y-%m-%dT%H:%M:%S%.f").to_string()),
-        _ => bail!("{text:?} is not in the date_format {format:?}"),
-    }
 }

@@ -3,6 +3,7 @@
 from beam_sponge.transforms.batches import MapBatches
 from beam_sponge.transforms.expansion import ExpansionService
 from beam_sponge.transforms.io import (
+    ReadAvro,
     ReadCsv,
     ReadJson,
     ReadKafka,
@@ -36,6 +37,7 @@ __all__ = [
     "Join",
     "MapBatches",
     "Punctor",
+    "ReadAvro",
     "ReadCsv",
     "ReadJson",
     "ReadKafka",

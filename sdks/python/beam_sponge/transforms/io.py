@@ -56,6 +56,17 @@ class ReadParquet(Native):
 
 
 @dataclass(eq=False, repr=False)
+class ReadAvro(Native):
+    """Reads Avro files, with the columns that any of them or their folders have."""
+
+    NAME = "read_avro"
+    path: Path
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    timestamp: str | None = None
+
+
+@dataclass(eq=False, repr=False)
 class WriteFiles(Native):
     """Writes files whose names start with `path`, and emits the path and the rows of each.
 
@@ -64,11 +75,11 @@ class WriteFiles(Native):
 
     NAME = "write_files"
     path: Path
-    format: Literal["csv", "json", "parquet"]
+    format: Literal["avro", "csv", "json", "parquet"]
     _: KW_ONLY
     shards: int | None = None
     partition_by: Sequence[str] | str | None = None
-    compression: Literal["none", "gzip", "lz4", "snappy", "zstd"] | None = None
+    compression: Literal["none", "deflate", "gzip", "lz4", "snappy", "zstd"] | None = None
     target_file_bytes: int | None = None
 
 
@@ -89,6 +100,8 @@ class ReadKafka(Native):
     idle_seconds: float | None = None
     properties: Mapping[str, str] | None = None
     error_output: str | None = None
+    schema_registry: str | None = None
+    subject: str | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -105,6 +118,9 @@ class WriteKafka(Native):
     shards: int | None = None
     keep_event_time: bool | None = None
     properties: Mapping[str, str] | None = None
+    schema_registry: str | None = None
+    subject: str | None = None
+    record_name: str | None = None
 
 
 @dataclass(eq=False, repr=False)

@@ -21,6 +21,39 @@ struct Column {
     has_name: bool,
     has_values: bool,
     types: Candidates,
+    /// Whether a value has had a point that cannot be one between thousands.
+    has_decimal_point: bool,
+    has_doubtful_point: bool,
+}
+
+impl Column {
+    fn new(position: usize, name: &str) -> Self {
+        Self {
+            name: if name.is_empty() { unnamed(position) } else { name.into() },
+            has_name: !name.is_empty(),
+            has_values: false,
+            types: Candidates::default(),
+            has_decimal_point: false,
+            has_doubtful_point: false,
+        }
+    }
+
+    fn add(&mut self, value: &str, delimiter: u8, spelling: &Spelling) {
+        self.types.add(value, spelling);
+        self.has_values = true;
+        if let Some((whole, fraction)) = value.split_once('.') {
+            // Semicolons are usual where 1.234 is over a thousand.
+            let is_doubtful =
+                delimiter == b';' && fraction.len() == 3 && matches!(whole.parse::<i64>(), Ok(-999..=-1 | 1..=999));
+            self.has_doubtful_point |= is_doubtful;
+            self.has_decimal_point |= !is_doubtful;
+        }
+    }
+
+    fn field(&self) -> Field {
+        let is_ambiguous = self.has_doubtful_point && !self.has_decimal_point;
+        Field::new(&self.name, if is_ambiguous { DataType::Utf8 } else { self.types.best() }, true)
+    }
 }
 
 struct Inference<'a> {
@@ -44,7 +77,7 @@ pub(super) fn columns(storage: &Storage, path: &str, delimiters: &[u8], spelling
     );
     // A delimiter at the end of each line makes a column with neither.
     let kept = inference.columns.iter().filter(|column| column.has_name || column.has_values);
-    Ok(sample::with_folders(kept.map(|it| Field::new(&it.name, it.types.best(), true)).collect(), path, &files))
+    Ok(sample::with_folders(kept.map(Column::field).collect(), path, &files))
 }
 
 impl Inference<'_> {
@@ -70,8 +103,7 @@ impl Inference<'_> {
             for (column, at) in self.columns.iter_mut().zip(&header.columns) {
                 let value = String::from_utf8_lossy(at.map_or(&[][..], |at| record[at].trim_ascii()));
                 if !value.is_empty() {
-                    column.types.add(&value, self.spelling);
-                    column.has_values = true;
+                    column.add(&value, dialect.delimiter, self.spelling);
                 }
             }
         }
@@ -166,8 +198,7 @@ fn columns_of(text: &[u8], delimiters: &[u8]) -> Result<Vec<Column>> {
     );
     let column = |(at, name): (usize, &[u8])| {
         let name = str::from_utf8(name).ok().with_context(|| format!("line {line}: the header is not UTF-8"))?.trim();
-        let (has_name, types) = (!name.is_empty(), Candidates::default());
-        Ok(Column { name: if has_name { name.into() } else { unnamed(at) }, has_name, has_values: false, types })
+        Ok(Column::new(at, name))
     };
     fields.iter().enumerate().map(column).collect()
 }

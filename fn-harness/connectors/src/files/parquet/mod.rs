@@ -2,7 +2,7 @@
 
 mod fetched;
 mod footer;
-mod schema;
+pub(super) mod schema;
 mod statistics;
 mod table;
 

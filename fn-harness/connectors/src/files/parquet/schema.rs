@@ -9,7 +9,7 @@ use sponge_rows::portable_type;
 use crate::records::convert_by_name;
 
 /// The fields of both, by name. One that either lacks is nullable.
-pub(super) fn merge(before: &Fields, own: &Fields) -> Result<Fields> {
+pub(crate) fn merge(before: &Fields, own: &Fields) -> Result<Fields> {
     let optional = |field: &FieldRef| FieldRef::new(field.as_ref().clone().with_nullable(true));
     let mut merged = Vec::new();
     for field in before {

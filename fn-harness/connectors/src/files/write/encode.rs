@@ -6,12 +6,14 @@ use std::mem::take;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow_avro::compression::CompressionCodec;
 use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as PageCompression;
 use parquet::file::properties::WriterProperties;
 
 use super::format::{Compression, Format};
+use crate::avro::{self, container};
 use crate::records::write_json_with_nulls;
 
 /// A row group is in memory until it is whole, and then once more on its way out.
@@ -19,6 +21,7 @@ const ROW_GROUP_BYTES: usize = 16 << 20;
 
 /// Each call returns the next bytes of the file, if there are any yet.
 pub(super) enum Encoder {
+    Avro(container::Writer),
     Csv { has_header: bool, output: Compressor },
     Json(Compressor),
     Parquet(Box<ArrowWriter<Vec<u8>>>),
@@ -27,6 +30,10 @@ pub(super) enum Encoder {
 impl Encoder {
     pub fn new(format: Format, compression: Compression, schema: &SchemaRef) -> Result<Self> {
         Ok(match format {
+            Format::Avro => {
+                let records = avro::Encoder::new(avro::DEFAULT_RECORD_NAME, schema.fields())?;
+                Self::Avro(container::Writer::new(records, block_compression(compression))?)
+            }
             Format::Csv => Self::Csv { has_header: false, output: Compressor::new(compression)? },
             Format::Json => Self::Json(Compressor::new(compression)?),
             Format::Parquet => {
@@ -40,6 +47,7 @@ impl Encoder {
 
     pub fn add(&mut self, rows: &RecordBatch) -> Result<Vec<u8>> {
         match self {
+            Self::Avro(writer) => writer.block(rows),
             Self::Csv { has_header, output } => {
                 let mut writer = arrow::csv::WriterBuilder::new().with_header(!*has_header).build(Vec::new());
                 *has_header = true;
@@ -64,9 +72,19 @@ impl Encoder {
 
     pub fn finish(self) -> Result<Vec<u8>> {
         match self {
+            Self::Avro(_) => Ok(Vec::new()),
             Self::Csv { output, .. } | Self::Json(output) => output.finish(),
             Self::Parquet(writer) => Ok(writer.into_inner()?),
         }
+    }
+}
+
+fn block_compression(compression: Compression) -> Option<CompressionCodec> {
+    match compression {
+        Compression::Deflate => Some(CompressionCodec::Deflate),
+        Compression::Snappy => Some(CompressionCodec::Snappy),
+        Compression::Zstd => Some(CompressionCodec::ZStandard),
+        _ => None,
     }
 }
 

@@ -3,8 +3,11 @@
 use anyhow::{Result, bail};
 use arrow::datatypes::SchemaRef;
 
+use crate::avro;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
+    Avro,
     Csv,
     Json,
     Parquet,
@@ -13,6 +16,7 @@ pub(super) enum Format {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Compression {
     None,
+    Deflate,
     Gzip,
     Lz4,
     Snappy,
@@ -23,6 +27,7 @@ impl Compression {
     fn name(self) -> &'static str {
         match self {
             Self::None => "none",
+            Self::Deflate => "deflate",
             Self::Gzip => "gzip",
             Self::Lz4 => "lz4",
             Self::Snappy => "snappy",
@@ -34,15 +39,17 @@ impl Compression {
 impl Format {
     pub fn of(name: &str) -> Result<Self> {
         Ok(match name {
+            "avro" => Self::Avro,
             "csv" => Self::Csv,
             "json" => Self::Json,
             "parquet" => Self::Parquet,
-            other => bail!("format is {other:?}, not csv, json or parquet"),
+            other => bail!("format is {other:?}, not avro, csv, json or parquet"),
         })
     }
 
     pub fn extension(self) -> &'static str {
         match self {
+            Self::Avro => "avro",
             Self::Csv => "csv",
             Self::Json => "jsonl",
             Self::Parquet => "parquet",
@@ -56,8 +63,9 @@ impl Format {
 
     /// The first is the default.
     fn compressions(self) -> &'static [Compression] {
-        use Compression::{Gzip, Lz4, None, Snappy, Zstd};
+        use Compression::{Deflate, Gzip, Lz4, None, Snappy, Zstd};
         match self {
+            Self::Avro => &[Deflate, None, Snappy, Zstd],
             Self::Csv | Self::Json => &[None, Gzip, Zstd],
             Self::Parquet => &[Snappy, None, Gzip, Lz4, Zstd],
         }
@@ -88,6 +96,9 @@ impl Format {
 
     /// Refuses columns that it cannot hold.
     pub fn check(self, schema: &SchemaRef) -> Result<()> {
+        if self == Self::Avro {
+            avro::Encoder::new(avro::DEFAULT_RECORD_NAME, schema.fields())?;
+        }
         match schema.fields().iter().find(|field| self == Self::Csv && field.data_type().is_nested()) {
             Some(field) => bail!("column {:?} is nested, which CSV cannot hold", field.name()),
             None => Ok(()),

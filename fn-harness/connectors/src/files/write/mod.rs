@@ -47,13 +47,14 @@ config! {
     WriteFiles {
         /// What the names start with, local or in s3://, gs:// or az://. With partition_by, the folder of the table.
         path: String,
-        /// csv, json or parquet.
+        /// avro, csv, json or parquet.
         format: String,
         /// How many files of a window and partition can be written at once, by default 1.
         shards: Option<usize>,
         /// The columns whose values name the folder of a row, as in `year=2024/shop=north`. The files lack them.
         partition_by: Option<Vec<String>>,
         /// For csv and json: none, the default, gzip or zstd. For parquet: snappy, the default, none, gzip, lz4 or zstd.
+        /// For avro: deflate, the default, none, snappy or zstd.
         compression: Option<String>,
         /// A shard begins another file once one has about this size. By default it writes one.
         target_file_bytes: Option<usize>,

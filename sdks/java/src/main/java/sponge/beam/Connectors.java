@@ -99,6 +99,26 @@ public final class Connectors {
     }
   }
 
+  /** Reads Avro files, with the columns that any of them or their folders have. */
+  public static final class ReadAvro extends NativeTransform<ReadAvro> {
+    private static final long serialVersionUID = 1;
+
+    public ReadAvro(String path) {
+      super("read_avro");
+      with("path", path);
+    }
+
+    /** The columns to read, by default all. */
+    public ReadAvro columns(String... columns) {
+      return with("columns", List.of(columns));
+    }
+
+    /** An expression for the event time. */
+    public ReadAvro timestamp(String timestamp) {
+      return with("timestamp", timestamp);
+    }
+  }
+
   /** Writes rows to files, and emits the path and the number of rows of each. */
   public static final class WriteFiles extends NativeTransform<WriteFiles> {
     private static final long serialVersionUID = 1;
@@ -124,7 +144,7 @@ public final class Connectors {
 
     /**
      * For csv and json: none, the default, gzip or zstd. For parquet: snappy, the default, none,
-     * gzip, lz4 or zstd.
+     * gzip, lz4 or zstd. For avro: deflate, the default, none, snappy or zstd.
      */
     public WriteFiles compression(String compression) {
       return with("compression", compression);
@@ -202,6 +222,19 @@ public final class Connectors {
     public ReadKafka errorOutput(String errorOutput) {
       return with("error_output", errorOutput);
     }
+
+    /**
+     * The URL of a Confluent schema registry. Each value is then a record of Avro, and needs no
+     * {@code schema}.
+     */
+    public ReadKafka schemaRegistry(String schemaRegistry) {
+      return with("schema_registry", schemaRegistry);
+    }
+
+    /** The subject whose latest version gives the columns. By default TOPIC-value. */
+    public ReadKafka subject(String subject) {
+      return with("subject", subject);
+    }
   }
 
   /** Writes rows to a Kafka topic. */
@@ -247,6 +280,21 @@ public final class Connectors {
     /** librdkafka's properties, such as those for TLS and SASL. */
     public WriteKafka properties(Map<String, String> properties) {
       return with("properties", Map.copyOf(properties));
+    }
+
+    /** The URL of a Confluent schema registry. Each value is then the row as a record of Avro. */
+    public WriteKafka schemaRegistry(String schemaRegistry) {
+      return with("schema_registry", schemaRegistry);
+    }
+
+    /** The subject under which the schema is registered. By default TOPIC-value. */
+    public WriteKafka subject(String subject) {
+      return with("subject", subject);
+    }
+
+    /** The full name of the record, by default Row. A subject's versions must agree on it. */
+    public WriteKafka recordName(String recordName) {
+      return with("record_name", recordName);
     }
   }
 
