@@ -59,7 +59,7 @@ class Recording(beam.DoFn, beam.RestrictionProvider):
     def restriction_size(self, _: bytes, restriction: OffsetRange) -> int:
         return int(restriction.size())
 
-    @beam.DoFn.unbounded_per_element()
+    @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
     def process(
         self,
         _: bytes,
