@@ -86,6 +86,20 @@ public class NativeTransformTest {
   }
 
   @Test
+  public void putsRowsThatFailAside() {
+    String query = "SELECT sum(6 / unitsSold) FROM PCOLLECTION";
+    var outputs =
+        rows(sale("tea", 2), sale("jam", 0)).apply(new Operators.Sql(query).errorOutput("bad"));
+    var toSum = MapElements.into(TypeDescriptors.longs()).via((Row row) -> row.getInt64(0));
+    var toItem =
+        MapElements.into(TypeDescriptors.strings())
+            .via((Row row) -> row.getRow("failed_row").getString("item"));
+    PAssert.that(outputs.get("output").apply("Sum", toSum)).containsInAnyOrder(3L);
+    PAssert.that(outputs.get("bad").apply("Item", toItem)).containsInAnyOrder("jam");
+    assertEquals(State.DONE, pipeline.run().waitUntilFinish());
+  }
+
+  @Test
   public void namesAWrongColumnWhenItIsApplied() {
     PCollection<Row> sales = rows(sale("tea", 1));
     var query = new Operators.Sql("SELECT price FROM PCOLLECTION");
