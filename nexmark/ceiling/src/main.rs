@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
     let executors = host.executors().into_iter().map(record).collect();
 
     let (environments, functions) = (plan.environments.clone(), plan.functions.clone());
-    let local = Job::local(plan, Settings::for_slots(slots), executors, space);
+    let local = Job::local(plan, Settings::for_slots(slots), executors, space.clone());
     sponge_coordinator::run(Job { warn: Arc::new(|text| eprintln!("{text}")), ..local }).await?;
     host.stop().await;
 
