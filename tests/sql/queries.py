@@ -210,6 +210,8 @@ class _Generator:
         ranking = rng.choice(["rank()", "dense_rank()"])
         numbering = rng.choice(["row_number()", "ntile(3)"])
         picking = rng.choice(["first_value", "last_value"])
+        # DataFusion cannot take a value out of `bool_and` or `bool_or` again.
+        frames = _FRAMES[-1:] if call.startswith("bool_") else _FRAMES
         function = rng.choice(
             [
                 (f"CAST({ranking} OVER ({with_peers}) AS BIGINT)", Kind.INT),
@@ -221,7 +223,7 @@ class _Generator:
                 (f"{picking}({name}) OVER ({total} {rng.choice(_FRAMES)})", its_kind),
                 (f"{call} OVER ({partition})", kind),
                 (f"{call} OVER ({with_peers})", kind),
-                (f"{call} OVER ({total} {rng.choice(_FRAMES)})", kind),
+                (f"{call} OVER ({total} {rng.choice(frames)})", kind),
             ]
         )
         rest = source.text + self._where(source.make)
