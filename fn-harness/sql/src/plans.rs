@@ -20,6 +20,23 @@ use super::{Grouping, Rowwise, Scope, query};
 
 const TABLE: &str = "input";
 
+/// The name that the only input of a query has besides its tag.
+const ONLY_TABLE: &str = "PCOLLECTION";
+
+/// What a query with so many `inputs` may call the one with this `tag`.
+pub(super) fn table_names(tag: &str, inputs: usize) -> Vec<String> {
+    if inputs == 1 && tag != ONLY_TABLE { vec![tag.into(), ONLY_TABLE.into()] } else { vec![tag.into()] }
+}
+
+/// The inputs of a query, each under all of its names.
+pub(super) fn tables_of(inputs: &Outputs) -> Outputs {
+    let mut tables = Vec::new();
+    for (tag, input) in inputs {
+        tables.extend(table_names(tag, inputs.len()).into_iter().map(|name| (name, input.clone())));
+    }
+    tables
+}
+
 pub(super) fn parse_query(text: &str, tables: &Outputs) -> Result<LogicalPlan> {
     optimize(&query_as_written(text, tables)?)
 }

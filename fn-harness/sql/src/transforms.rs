@@ -11,6 +11,7 @@ use sponge_rows::Frame;
 
 use crate::constant::with_a_scan;
 use crate::failures::{ErrorOutput, naming_rows, sift};
+use crate::plans::{table_names, tables_of};
 use crate::{Scope, plans, query, screen};
 
 config! {
@@ -23,27 +24,14 @@ config! {
     }
 }
 
-/// The name that the only input has besides its tag.
-const ONLY_TABLE: &str = "PCOLLECTION";
-
 impl Transform for Sql {
     fn build(self, graph: &mut Graph<'_>) -> Result<Outputs> {
         let mut inputs = graph.inputs()?;
-        let has_one = inputs.len() == 1;
-        let names_of = |tag: &str| match has_one && tag != ONLY_TABLE {
-            true => vec![tag.to_owned(), ONLY_TABLE.to_owned()],
-            false => vec![tag.to_owned()],
-        };
-        let tables_of = |inputs: &Outputs| {
-            let named =
-                inputs.iter().flat_map(|(tag, input)| names_of(tag).into_iter().map(|name| (name, input.clone())));
-            Outputs::from_iter(named)
-        };
-        let tables = tables_of(&inputs);
+        let (count, tables) = (inputs.len(), tables_of(&inputs));
         let plan = with_a_scan(plans::parse_query(&self.query, &tables)?, &tables)?;
         let mut errors = None;
         if let Some(tag) = self.error_output {
-            let (passed, failed) = screen::build(graph, &plan, inputs, names_of, tag.clone())?;
+            let (passed, failed) = screen::build(graph, &plan, inputs, |tag| table_names(tag, count), tag.clone())?;
             (inputs, errors) = (passed, Some((tag, failed)));
         }
         let mut outputs = query::build(graph, plan, &tables_of(&inputs))?.into_outputs();

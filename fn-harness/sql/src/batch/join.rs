@@ -24,7 +24,7 @@ use sponge_native::Context;
 
 use super::chunk::{self, Chunk, Partitioning, SHUFFLE_SEED, Sender, Side};
 use super::key_filter::KeyFilter;
-use super::leaf::{Leaf, Plan, over};
+use super::leaf::{Leaf, Plan, over, template_of};
 use super::operator::with_inputs;
 use super::{failure, memory};
 
@@ -82,8 +82,7 @@ impl Join {
 
     /// The top of `plan`, which has this many `buckets` if it has keys.
     pub fn new(plan: &Plan, buckets: usize) -> Result<Self> {
-        let leaves = plan.children().into_iter().map(|child| Leaf::open(child.schema(), 1) as Plan);
-        let mut template = over(plan, leaves.collect())?;
+        let mut template = template_of(plan)?;
         let (mut build, mut probe) = <(Partitioning, Partitioning)>::default();
         let mut strategy = match plan.downcast_ref::<NestedLoopJoinExec>() {
             Some(join) if !follows_probe_rows(*join.join_type()) => Strategy::Shuffle,

@@ -30,6 +30,11 @@ pub(super) fn over(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
     plan.clone().replace_children(children, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
 }
 
+/// The top of `plan`, over a leaf in the place of each input.
+pub(super) fn template_of(plan: &Plan) -> Result<Plan> {
+    over(plan, plan.children().into_iter().map(|child| Leaf::open(child.schema(), 1) as Plan).collect())
+}
+
 /// A table or a collection, as a logical plan scans it.
 #[derive(Debug)]
 pub(super) struct Provider {

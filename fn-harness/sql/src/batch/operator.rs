@@ -20,7 +20,7 @@ use sponge_state::Space;
 
 use super::chunk::relabel;
 use super::condition::{Condition, evaluate_by_parts};
-use super::leaf::{Leaf, Plan, over};
+use super::leaf::{Leaf, Plan, template_of};
 use crate::exprs::SESSION;
 
 pub(super) struct Operator {
@@ -33,8 +33,7 @@ pub(super) struct Operator {
 impl Operator {
     /// The top of `plan`, for rows that come in any order. `is_per_row` if its expressions read its input.
     pub fn new(plan: &Plan, is_per_row: bool) -> Result<Self> {
-        let leaves = plan.children().into_iter().map(|child| Leaf::open(child.schema(), 1) as Plan);
-        let mut template = over(plan, leaves.collect())?;
+        let mut template = template_of(plan)?;
         if template.required_input_ordering().iter().any(Option::is_some) {
             template = EnsureRequirements::new().optimize(template, SESSION.config_options())?;
             template = OptimizeAggregateOrder::new().optimize(template, SESSION.config_options())?;

@@ -8,7 +8,7 @@ use sponge_native::{Graph, Member, Outputs};
 use sponge_proto::pipeline::output_time;
 
 use crate::Scope;
-use crate::plans::{Aggregation, join_as_written, query_as_written, scan};
+use crate::plans::{Aggregation, join_as_written, query_as_written, scan, tables_of};
 
 /// A transform with any further setting runs by itself.
 #[derive(Deserialize)]
@@ -54,10 +54,7 @@ impl Relation {
         let all = || vec!["*".to_owned()];
         let plan = match settings {
             Settings::Sql { query } => {
-                if let [(_, only)] = &tables[..] {
-                    tables.push(("PCOLLECTION".into(), only.clone()));
-                    tables.dedup_by(|a, b| a.0 == b.0);
-                }
+                tables = tables_of(&tables);
                 query_as_written(&query, &tables)?
             }
             Settings::Functor { select, filter } => {
