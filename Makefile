@@ -111,7 +111,7 @@ conformance-python: $(VENV)/installed-page setup-java setup-kafka setup-kinesis 
 	tests/conformance/python/run full
 	tests/conformance/python/run stock
 
-conformance-newest: setup-newest setup-kafka setup-beam-java dev-build
+conformance-newest: setup-newest setup-java setup-kafka setup-kinesis setup-azure setup-beam-java dev-build
 	tests/conformance/newest-python/run full
 
 conformance-java: setup-java dev-build
