@@ -307,7 +307,12 @@ impl Dispatcher {
         }
         // The step has done the work of that task too.
         if let Some(tail) = tail {
-            flow.task_mut(tail).activity.elements += elements;
+            let activity = &mut flow.task_mut(tail).activity;
+            activity.elements += elements;
+            // Once the source is cut off, its whole backlog arrives there. With no cost known, one bundle would take it all.
+            if has_more && !open.is_cold {
+                activity.observe_cost(elements as usize, took);
+            }
         }
     }
 }
