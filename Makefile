@@ -14,6 +14,8 @@ PRISM ?= $(CACHE)/prism-$(PRISM_VERSION)/prism
 WEED ?= $(CACHE)/seaweedfs/bin/weed
 SPONGE_BENCH := PYTHONPATH=nexmark ci/offline $(VENV)/bin/python -m sponge_bench
 SETUPS := venv setup-java setup-go setup-aws setup-nexmark
+PYTEST_SETUPS := setup-java setup-kafka setup-kinesis setup-azure setup-beam-java
+CONFORMANCE_SETUPS := $(VENV)/installed-page $(PYTEST_SETUPS) setup-newest setup-go dev-build
 PYTEST := ci/offline $(VENV)/bin/python -m pytest
 
 export SPONGE_PYTHON := $(VENV)/bin/python
@@ -104,14 +106,17 @@ test-aws: setup-aws dev-build
 test-nexmark: setup-nexmark dev-build
 	$(SPONGE_BENCH) nexmark check --queries q0 --modes batch
 
-conformance: conformance-python conformance-newest conformance-java conformance-go conformance-workers
+# The tests wait for much of their time, so three parts run side by side once all is installed.
+conformance: $(CONFORMANCE_SETUPS)
+	printf '%s\n' conformance-python conformance-newest 'conformance-java conformance-go conformance-workers' | \
+		xargs -P 3 -L 1 $(MAKE) $(CONFORMANCE_SETUPS:%=--assume-old=%)
 
-conformance-python: $(VENV)/installed-page setup-java setup-kafka setup-kinesis setup-azure setup-beam-java dev-build
+conformance-python: $(VENV)/installed-page $(PYTEST_SETUPS) dev-build
 	$(PYTEST) -m "not chaos"
 	tests/conformance/python/run full
 	tests/conformance/python/run stock
 
-conformance-newest: setup-newest setup-java setup-kafka setup-kinesis setup-azure setup-beam-java dev-build
+conformance-newest: setup-newest $(PYTEST_SETUPS) dev-build
 	tests/conformance/newest-python/run full
 
 conformance-java: setup-java dev-build
