@@ -9,6 +9,7 @@ from sponge_bench.burst import plan
 from sponge_bench.burst.result import Result
 
 _COLOURS = {plan.SPONGE: "#0072b2", plan.LATE: "#e69f00"}
+_LABELS = {plan.SPONGE: "with Lambda", plan.LATE: f"with VMs that boot in {plan.LATE_SECONDS} s"}
 _STEPS_PER_SECOND = 10
 _LEAST_SECONDS = 0.01
 
@@ -25,7 +26,7 @@ def draw(title: str, results: list[Result], file: Path) -> None:
         system = result.spec.system
         seconds = [second for second, _ in result.output.p99]
         values = [max(p99, _LEAST_SECONDS) for _, p99 in result.output.p99]
-        latency.plot(seconds, values, color=_COLOURS[system], label=system)
+        latency.plot(seconds, values, color=_COLOURS[system], label=_LABELS[system])
         if system == plan.SPONGE:
             functions.plot(times, list(map(result.functions_at, times)), color=_COLOURS[system])
 
