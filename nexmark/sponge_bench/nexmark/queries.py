@@ -55,7 +55,7 @@ QUERIES = {
         Query("q11", "11", 4, is_windowed=True),
         Query("q12", "12", 5, has_latency=False, why_counts_differ=_PANES),
         Query("q13", "13", 3, has_latency=False),
-        Query("q14", "14", 3),
+        Query("q14", "14", 3, has_latency=False),
         Query("side-join", _SIDE_JOIN, 4, has_model=True),
         Query("session-join", "SESSION_SIDE_INPUT_JOIN", 3, has_model=True, has_latency=False),
         Query("sql-q0", "0", 3),

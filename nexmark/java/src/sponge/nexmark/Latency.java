@@ -1,12 +1,10 @@
 package sponge.nexmark;
 
-import static java.nio.file.StandardOpenOption.APPEND;
-import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.FileOutputStream;
 import java.io.IOException;
 import java.lang.reflect.Method;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.beam.sdk.Pipeline;
@@ -91,7 +89,10 @@ public final class Latency {
       counts.forEach(
           (key, count) -> lines.append((key >>> 32) + " " + key.intValue() + " " + count + "\n"));
       if (!counts.isEmpty()) {
-        Files.writeString(Path.of(file), lines, CREATE, APPEND);
+        // In one write. Files.writeString makes several, between which other bundles would append.
+        try (var out = new FileOutputStream(file, true)) {
+          out.write(lines.toString().getBytes(UTF_8));
+        }
       }
     }
   }
